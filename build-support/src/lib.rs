@@ -1,0 +1,1 @@
+//! Compile CUDA from a build script.

@@ -1,0 +1,3 @@
+//! The `cargo cudalock` command.
+
+fn main() {}
