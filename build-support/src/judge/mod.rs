@@ -1,0 +1,1 @@
+//! Deciding: facts in, findings out. Nothing here reads a file or runs a program.

@@ -1,0 +1,21 @@
+//! The vocabulary that every phase shares: releases, targets, GPUs and findings. No I/O.
+
+mod arch;
+mod code;
+mod driver;
+mod finding;
+pub mod known;
+mod policy;
+mod release;
+mod support;
+mod targets;
+pub mod text;
+
+pub use arch::{Arch, Capability, Gpu, Suffix};
+pub use code::Code;
+pub use driver::Driver;
+pub use finding::{Finding, Level};
+pub use policy::Policy;
+pub use release::Release;
+pub use support::Support;
+pub use targets::{Bare, Fit, Request, Targets};

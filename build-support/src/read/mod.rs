@@ -1,0 +1,33 @@
+//! Parsers: bytes or text in, facts out. They open no files, and trust no offset or size.
+
+pub mod cudart;
+pub mod fields;
+pub mod record;
+pub mod stamp;
+
+/// Where `needle` first occurs in `haystack`.
+///
+/// Build scripts run unoptimised, so on Linux this borrows the C library's optimised search.
+pub fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: each pointer and length describes a live slice, which `memmem` only reads.
+        let found = unsafe {
+            libc::memmem(
+                haystack.as_ptr().cast(),
+                haystack.len(),
+                needle.as_ptr().cast(),
+                needle.len(),
+            )
+        };
+        (!found.is_null()).then(|| found.addr() - haystack.as_ptr().addr())
+    }
+    #[cfg(not(target_os = "linux"))]
+    memchr::memmem::find(haystack, needle)
+}
+
+/// Every place where `needle` starts in `haystack`.
+pub fn find_all<'a>(haystack: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item = usize> + 'a {
+    let next = move |from: usize| Some(from + find(haystack.get(from..)?, needle)?);
+    std::iter::successors(next(0), move |last| next(last + 1))
+}

@@ -1,0 +1,1 @@
+//! Telling Cargo and the user.
