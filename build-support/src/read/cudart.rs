@@ -4,27 +4,58 @@
 //! the library would mean running it. But behind `cudaRuntimeGetVersion` every runtime has a small
 //! function that stores the release through its argument, and the constant is there to read.
 
-use super::find_all;
+use super::{elf, find, find_all, u32_at};
 use crate::model::Release;
+
+/// One of the error messages that every runtime holds.
+const MESSAGE: &[u8] = b"CUDA driver version is insufficient for CUDA runtime version";
+
+/// Whether `name` is a shared runtime's, also as wheels rename it: `libcudart-f7fdd8d7.so.9.0`.
+pub fn is_name(name: &str) -> bool {
+    let rest = name.strip_prefix("libcudart").unwrap_or_default();
+    rest.starts_with(['.', '-']) && rest.contains(".so")
+}
 
 /// The release of the runtime whose code is `bytes`: a shared library, or a static one's archive.
 ///
 /// `None` if there is no such constant, or if there are several that differ.
 pub fn release(bytes: &[u8]) -> Option<Release> {
-    let mut found = x86_64(bytes)
-        .chain(aarch64(bytes))
-        .filter_map(Release::from_number);
+    sole(x86_64(bytes).chain(aarch64(bytes)))
+}
+
+/// The release of the runtime inside a program or library of any size, if there is one.
+///
+/// Other code stores such numbers too, as `cufftGetVersion` does. So the runtime's messages must be
+/// there, and on x86-64 both of the two stores that every runtime has.
+pub fn contained(file: &[u8]) -> Option<Release> {
+    let sections = elf::sections(file).ok()?;
+    let mut constants = sections.iter().filter(|it| it.name.starts_with(b".rodata"));
+    constants.find_map(|section| find(section.data, MESSAGE))?;
+    let code = || sections.iter().filter(|it| it.is_code).map(|it| it.data);
+    if elf::identify(file) == Some(elf::Identity::Linked(elf::Machine::AARCH64)) {
+        return sole(code().flat_map(aarch64));
+    }
+    let mut stores: Vec<u32> = code().flat_map(x86_64).collect();
+    stores.sort_unstable();
+    let repeated = stores.windows(2).filter(|pair| pair[0] == pair[1]);
+    sole(repeated.map(|pair| pair[0]))
+}
+
+fn sole(numbers: impl Iterator<Item = u32>) -> Option<Release> {
+    let mut found = numbers.filter_map(Release::from_number);
     let first = found.next()?;
     found.all(|other| other == first).then_some(first)
 }
 
-fn word_at(bytes: &[u8], offset: usize) -> Option<u32> {
-    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
-}
-
-/// The operands of `mov dword ptr [rdi], imm32`.
+/// The operands of `mov dword ptr [rdi], imm32` where the function then returns: `xor eax, eax`
+/// (or `al`), or `pop rbp; ret`.
 fn x86_64(bytes: &[u8]) -> impl Iterator<Item = u32> + '_ {
-    find_all(bytes, &[0xc7, 0x07]).filter_map(|at| word_at(bytes, at + 2))
+    let returns = |at: &usize| {
+        let next = bytes.get(at + 6..at + 8);
+        matches!(next, Some([0x30 | 0x31, 0xc0] | [0x5d, 0xc3]))
+    };
+    let stores = find_all(bytes, &[0xc7, 0x07]).filter(returns);
+    stores.filter_map(|at| u32_at(bytes, at + 2))
 }
 
 /// The operands of `mov w2, #imm16` before `mov w0, #0; str w2, [x1]; ret`.
@@ -33,7 +64,7 @@ fn aarch64(bytes: &[u8]) -> impl Iterator<Item = u32> + '_ {
     const MOV_W2: u32 = 0x5280_0002;
     const OPERAND: u32 = 0xffff << 5;
     find_all(bytes, STORE_AND_RETURN)
-        .filter_map(|at| word_at(bytes, at.checked_sub(4)?))
+        .filter_map(|at| u32_at(bytes, at.checked_sub(4)?))
         .filter(|word| word & !OPERAND == MOV_W2)
         .map(|word| (word & OPERAND) >> 5)
 }
@@ -43,7 +74,7 @@ mod tests {
     use super::*;
 
     fn store(number: u32) -> Vec<u8> {
-        [&[0xc7, 0x07][..], &number.to_le_bytes()].concat()
+        [&[0xc7, 0x07][..], &number.to_le_bytes(), &[0x31, 0xc0]].concat()
     }
 
     #[test]

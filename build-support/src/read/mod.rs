@@ -1,7 +1,9 @@
 //! Parsers: bytes or text in, facts out. They open no files, and trust no offset or size.
 
 pub mod cudart;
+pub mod elf;
 pub mod fields;
+pub mod loader_cache;
 pub mod record;
 pub mod stamp;
 
@@ -30,4 +32,25 @@ pub fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {
 pub fn find_all<'a>(haystack: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item = usize> + 'a {
     let next = move |from: usize| Some(from + find(haystack.get(from..)?, needle)?);
     std::iter::successors(next(0), move |last| next(last + 1))
+}
+
+/// The bytes from `offset` up to the next NUL.
+pub fn string_at(bytes: &[u8], offset: usize) -> Option<&[u8]> {
+    let string = std::ffi::CStr::from_bytes_until_nul(bytes.get(offset..)?);
+    Some(string.ok()?.to_bytes())
+}
+
+/// The little-endian number at `offset`.
+pub fn u16_at(bytes: &[u8], offset: usize) -> Option<u16> {
+    Some(u16::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+/// The little-endian number at `offset`.
+pub fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+/// The little-endian number at `offset`.
+pub fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
+    Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
