@@ -2,6 +2,8 @@
 
 // Some of what the two share is used by the command alone.
 #![cfg_attr(not(feature = "command"), allow(dead_code, unused_imports))]
+// The public API is the same without the feature, and its documentation is checked there.
+#![cfg_attr(feature = "command", allow(missing_docs))]
 
 mod judge;
 mod model;
