@@ -1,3 +1,60 @@
-//! The `cargo cudalock` command.
+//! The `cargo cudalock` command: arguments, output formats and progress.
+//!
+//! All that is known of CUDA is in the `cudalock` library.
 
-fn main() {}
+mod output;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use output::{Format, Output, Status};
+
+/// Keeps nvcc, the CUDA runtime and the GPU in step
+#[derive(Parser)]
+#[command(name = "cargo-cudalock", bin_name = "cargo cudalock", version)]
+#[command(after_help = "Exit status: 0 no error, 1 an error was found, 2 could not check.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+
+    /// How to write the result
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t)]
+    format: Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a script that completes `cargo-cudalock` in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    // Cargo passes the subcommand's own name first.
+    if words.get(1).is_some_and(|word| word == "cudalock") {
+        words.remove(1);
+    }
+    let arguments = Arguments::parse_from(words);
+    let output = Output::new(arguments.format);
+    let status = match arguments.command {
+        Command::Completions { shell } => completions(shell, &output),
+    };
+    output.finish(status)
+}
+
+fn completions(shell: clap_complete::Shell, output: &Output) -> Status {
+    let mut script = Vec::new();
+    clap_complete::generate(
+        shell,
+        &mut Arguments::command(),
+        "cargo-cudalock",
+        &mut script,
+    );
+    output.print(&String::from_utf8_lossy(&script));
+    Status::Passed
+}

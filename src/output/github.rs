@@ -1,0 +1,35 @@
+//! Workflow commands, which GitHub Actions shows as annotations.
+
+use cudalock::Level;
+
+use super::Report;
+use super::human::safe;
+
+fn data(text: &str) -> String {
+    text.replace('%', "%25").replace('\n', "%0A")
+}
+
+fn property(text: &str) -> String {
+    data(text).replace(':', "%3A").replace(',', "%2C")
+}
+
+pub fn render(report: &Report) -> String {
+    let mut page = String::new();
+    for finding in report.findings {
+        let command = match finding.level() {
+            Level::Error => "error",
+            Level::Warning => "warning",
+            _ => "notice",
+        };
+        let mut properties = format!("title={}", finding.code());
+        if let Some(path) = finding.path() {
+            let file = safe(super::relative(path).display());
+            properties = format!("file={},{properties}", property(&file));
+        }
+        page += &format!("::{command} {properties}::{}\n", data(&finding.to_string()));
+    }
+    if !report.verdict.is_empty() {
+        page += &format!("{}\n", safe(&report.verdict));
+    }
+    page
+}

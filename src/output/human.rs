@@ -1,0 +1,43 @@
+//! Text for people.
+
+use anstyle::{AnsiColor, Style};
+use cudalock::internal::model::text;
+use cudalock::{Finding, Level};
+
+use super::{Report, Status};
+
+pub const BOLD: Style = Style::new().bold();
+const RED: Style = AnsiColor::Red.on_default().bold();
+
+/// Text from a file or a user, made harmless to a terminal and to a CI runner that reads the log.
+pub fn safe(text: impl std::fmt::Display) -> String {
+    text::printable(&text.to_string()).replace("##[", "## [")
+}
+
+/// A finding as it displays, with its first line in colour.
+pub fn finding(finding: &Finding) -> String {
+    let colour = match finding.level() {
+        Level::Error => RED,
+        Level::Warning => AnsiColor::Yellow.on_default().bold(),
+        _ => AnsiColor::Cyan.on_default().bold(),
+    };
+    let plain = finding.to_string();
+    let (head, details) = plain.split_at(plain.find('\n').unwrap_or(plain.len()));
+    let (label, message) = head.split_at(head.find(':').unwrap_or(0));
+    format!("{colour}{label}{colour:#}{BOLD}{message}{BOLD:#}{details}")
+}
+
+pub fn render(report: &Report) -> String {
+    let mut page = report.text.clone();
+    for each in report.findings {
+        page += &format!("{}\n\n", finding(each));
+    }
+    if !report.verdict.is_empty() {
+        let colour = match report.status {
+            Status::Passed => AnsiColor::Green.on_default().bold(),
+            Status::Failed | Status::CouldNotCheck => RED,
+        };
+        page += &format!("{colour}{}{colour:#}\n", safe(&report.verdict));
+    }
+    page
+}

@@ -1,0 +1,133 @@
+//! Writing results: one list of findings, in whichever format was asked for.
+
+// Until every subcommand is here.
+#![allow(dead_code)]
+
+mod github;
+pub mod human;
+pub mod json;
+mod sarif;
+
+use std::cell::Cell;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use cudalock::{Finding, Level};
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For people
+    #[default]
+    Human,
+    /// One JSON document
+    Json,
+    /// SARIF 2.1.0, for code scanning
+    Sarif,
+    /// Annotations for GitHub Actions
+    Github,
+}
+
+/// How a run ended, which is its exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Passed = 0,
+    Failed = 1,
+    CouldNotCheck = 2,
+}
+
+impl Status {
+    pub fn of(findings: &[Finding]) -> Self {
+        if findings.iter().any(|it| it.level() == Level::Error) {
+            Self::Failed
+        } else {
+            Self::Passed
+        }
+    }
+}
+
+/// What a subcommand has to say.
+pub struct Report<'a> {
+    pub status: Status,
+    pub findings: &'a [Finding],
+    /// What people read before the findings. Text from files must have been made printable.
+    pub text: String,
+    /// The one line that people read last, if any.
+    pub verdict: String,
+    /// An object with the JSON document's fields beyond `schema` and `findings`.
+    pub fields: Value,
+}
+
+/// Standard output.
+pub struct Output {
+    pub format: Format,
+    write_failed: Cell<bool>,
+}
+
+impl Output {
+    pub fn new(format: Format) -> Self {
+        Self {
+            format,
+            write_failed: Cell::new(false),
+        }
+    }
+
+    /// Writes `text`, less its colours unless a terminal shows it and `NO_COLOR` is unset.
+    pub fn print(&self, text: &str) {
+        let mut stdout = anstream::stdout().lock();
+        match stdout
+            .write_all(text.as_bytes())
+            .and_then(|()| stdout.flush())
+        {
+            // A reader such as `head` has seen enough.
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+                eprintln!("error: cannot write the result: {error}");
+                self.write_failed.set(true);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn report(&self, report: Report) -> Status {
+        self.print(&match self.format {
+            Format::Human => human::render(&report),
+            Format::Json => json::text(&json::document(&report)),
+            Format::Sarif => json::text(&sarif::document(&report)),
+            Format::Github => github::render(&report),
+        });
+        report.status
+    }
+
+    /// Says why nothing could be done: on standard error, and in the document if one was asked for.
+    pub fn refuse(&self, reasons: &[Finding]) -> Status {
+        for reason in reasons {
+            anstream::eprintln!("{}", human::finding(reason));
+        }
+        if self.format != Format::Human {
+            self.report(Report {
+                status: Status::CouldNotCheck,
+                findings: reasons,
+                text: String::new(),
+                verdict: String::new(),
+                fields: Value::Null,
+            });
+        }
+        Status::CouldNotCheck
+    }
+
+    pub fn finish(self, status: Status) -> ExitCode {
+        if self.write_failed.get() {
+            return ExitCode::from(Status::CouldNotCheck as u8);
+        }
+        ExitCode::from(status as u8)
+    }
+}
+
+/// `path` from the working folder, which in CI is the repository, if it is below that.
+fn relative(path: &Path) -> &Path {
+    let below = std::env::current_dir()
+        .ok()
+        .and_then(|cwd| path.strip_prefix(cwd).ok());
+    below.filter(|it| *it != Path::new("")).unwrap_or(path)
+}
