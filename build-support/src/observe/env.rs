@@ -57,8 +57,10 @@ impl Setting {
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.origin.strip_suffix("()") {
-            Some(call) => write!(f, "`{call}({:?})` in the build script", self.value),
+        match self.origin.rsplit_once("()") {
+            // `.archs()` takes the value between its brackets, and `.file_for("a.cu", ())` in place of them.
+            Some((call, "")) => write!(f, "`{call}({:?})` in the build script", self.value),
+            Some((call, rest)) => write!(f, "`{call}{:?}{rest}` in the build script", self.value),
             None => write!(f, "`{}={}`", self.origin, self.value),
         }
     }
@@ -72,8 +74,14 @@ pub enum Watch {
     /// A program or library, which an installer may replace with an older-looking one, and which may
     /// be reached through links.
     Tool(PathBuf),
+    /// A folder of headers, in which a new file could shadow another.
+    Headers(PathBuf),
+    /// A folder of sources, in which a new file is a new source.
+    Sources(PathBuf),
     /// A path that does not exist, and would change the result if it did.
     Absent(PathBuf),
+    /// Something unknown, so that the result can never be taken as current.
+    Always,
 }
 
 #[derive(Debug)]
@@ -84,7 +92,8 @@ pub struct Env {
     watched: Mutex<BTreeSet<Watch>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// Locks a mutex whose contents stay sound even if a thread panicked with it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex
         .lock()
         .unwrap_or_else(|poisoned| poisoned.into_inner())
@@ -110,6 +119,12 @@ impl Env {
             read: Mutex::default(),
             watched: Mutex::default(),
         }
+    }
+
+    /// A copy in another folder, with these variables set; an empty value unsets one.
+    pub fn with(&self, vars: &[(&str, &OsStr)], cwd: &Path) -> Self {
+        let changed = vars.iter().map(|(name, value)| (name.into(), value.into()));
+        Self::new(self.vars.clone().into_iter().chain(changed), cwd.to_owned())
     }
 
     /// Windows ignores the case of a variable's name.
@@ -180,6 +195,22 @@ impl Env {
             }
         };
         path.components().collect()
+    }
+
+    /// The folder that a setting names, which need not exist yet but must be able to.
+    pub fn folder_to_make(&self, setting: &Setting) -> Result<PathBuf, Finding> {
+        let folder = self.path(&setting.value);
+        match folder
+            .ancestors()
+            .find(|it| it.exists())
+            .filter(|it| !it.is_dir())
+        {
+            Some(file) => Err(setting.refuse(
+                Code::InvalidSetting,
+                format!("{} is a file, not a folder", file.display()),
+            )),
+            None => Ok(folder),
+        }
     }
 
     /// Every program called `name` on `PATH`, in order.

@@ -1,10 +1,19 @@
 //! Looking at the machine: settings, toolkits, runtimes, compilers and GPUs.
 
+pub mod compiler;
 mod env;
+pub mod fetched;
 pub mod file;
+pub mod files;
 pub mod gpu;
 pub mod host;
+pub mod library;
 pub mod loader;
+pub mod memory;
+pub mod platform;
 pub mod process;
+pub mod search;
+pub mod toolkit;
 
-pub use env::{Env, Setting, Watch};
+pub use env::{Env, Setting, Watch, lock};
+pub use platform::Platform;

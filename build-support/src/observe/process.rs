@@ -2,9 +2,11 @@
 
 use std::io::{self, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use super::lock;
 
 /// Programs that end, with all that they started, when this is dropped or this process dies.
 ///
@@ -12,13 +14,19 @@ use std::time::{Duration, Instant};
 /// process group instead, led by a shell that waits for its input to close and then kills the group.
 /// That needs no signal handler, and holds even if this process is killed outright.
 pub struct Group {
-    leader: Option<Child>,
+    state: Mutex<State>,
+}
+
+enum State {
+    /// With its leader, on Unix. Elsewhere Cargo's job object ends the children along with Cargo.
+    Open(Option<Child>),
+    Ended,
 }
 
 impl Group {
     pub fn new() -> io::Result<Self> {
         #[cfg(unix)]
-        {
+        let leader = {
             use std::os::unix::process::CommandExt;
             let mut leader = Command::new("/bin/sh");
             leader
@@ -29,31 +37,74 @@ impl Group {
                 .stdin(Stdio::piped())
                 .stdout(Stdio::null())
                 .stderr(Stdio::null());
-            Ok(Self {
-                leader: Some(leader.spawn()?),
-            })
-        }
-        // Cargo keeps its children in a job object there, which ends them with it.
+            Some(leader.spawn()?)
+        };
         #[cfg(not(unix))]
-        Ok(Self { leader: None })
+        let leader = None;
+        Ok(Self {
+            state: Mutex::new(State::Open(leader)),
+        })
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        #[cfg(unix)]
-        if let Some(leader) = &self.leader {
-            std::os::unix::process::CommandExt::process_group(command, leader.id() as i32);
+        match &*lock(&self.state) {
+            State::Ended => Err(io::ErrorKind::Interrupted.into()),
+            #[cfg(unix)]
+            State::Open(Some(leader)) => {
+                std::os::unix::process::CommandExt::process_group(command, leader.id() as i32)
+                    .spawn()
+            }
+            State::Open(_) => command.spawn(),
         }
-        command.spawn()
+    }
+
+    /// Ends every program of the group now, and refuses new ones.
+    pub fn end(&self) {
+        if let State::Open(Some(mut leader)) =
+            std::mem::replace(&mut *lock(&self.state), State::Ended)
+        {
+            // `wait` closes the leader's input first.
+            let _ = leader.wait();
+        }
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // `wait` closes the leader's input first.
-        if let Some(leader) = &mut self.leader {
-            let _ = leader.wait();
+        self.end();
+    }
+}
+
+/// Waits for a program. Also gives the most bytes of memory that it or any child of its held, if known.
+pub fn wait_measured(child: Child) -> io::Result<(ExitStatus, Option<u64>)> {
+    #[cfg(target_os = "linux")]
+    loop {
+        let (mut status, mut usage) = (0, std::mem::MaybeUninit::<libc::rusage>::zeroed());
+        // SAFETY: the child has not been waited for, and both pointers are to live locals.
+        if unsafe { libc::wait4(child.id() as i32, &mut status, 0, usage.as_mut_ptr()) } >= 0 {
+            // SAFETY: the structure is integers alone, and was zeroed.
+            let peak = unsafe { usage.assume_init() }.ru_maxrss as u64 * 1024;
+            return Ok((
+                std::os::unix::process::ExitStatusExt::from_raw(status),
+                Some(peak),
+            ));
+        }
+        let error = io::Error::last_os_error();
+        if error.kind() != io::ErrorKind::Interrupted {
+            return Err(error);
         }
     }
+    #[cfg(not(target_os = "linux"))]
+    Ok(({ child }.wait()?, None))
+}
+
+/// Whether a program was ended by SIGKILL, or reports that its own child was.
+pub fn was_killed(status: ExitStatus) -> bool {
+    #[cfg(unix)]
+    if std::os::unix::process::ExitStatusExt::signal(&status) == Some(libc::SIGKILL) {
+        return true;
+    }
+    status.code() == Some(137)
 }
 
 /// What a program printed, on both streams.
@@ -131,3 +182,25 @@ pub fn read_until(reader: io::PipeReader, deadline: Instant) -> Option<Vec<u8>> 
         .recv_timeout(deadline.saturating_duration_since(Instant::now()))
         .ok()
 }
+
+/// Removes the variables that change a compile unseen. cudalock reads them itself, judges what they
+/// say, and puts that on the command line.
+pub fn without_nvcc_variables(command: &mut Command) {
+    for name in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"] {
+        command.env_remove(name);
+    }
+}
+
+/// Whether a path survives nvcc, which puts it between double quotes in a shell of its own.
+pub fn shell_safe(path: &std::path::Path) -> bool {
+    let special: &[char] = if cfg!(windows) {
+        &['%']
+    } else {
+        &['$', '`', '\\']
+    };
+    path.to_str()
+        .is_some_and(|it| !it.contains(special) && !it.contains(crate::model::text::is_control))
+}
+
+/// Completes a sentence about a path that is not [`shell_safe`].
+pub const UNSAFE_PATH: &str = "has `$`, a backtick, a backslash or a control character in its path, which nvcc would hand to a shell";

@@ -1,11 +1,16 @@
 //! Parsers: bytes or text in, facts out. They open no files, and trust no offset or size.
 
 pub mod cudart;
+pub mod depfile;
 pub mod elf;
+pub mod entry;
 pub mod fields;
+pub mod flags;
 pub mod loader_cache;
+pub mod nvcc;
 pub mod record;
 pub mod stamp;
+pub mod symbols;
 
 /// Where `needle` first occurs in `haystack`.
 ///

@@ -1,0 +1,181 @@
+//! The cache of compiled files, addressed by what they were made from.
+//!
+//! `<cache>/v1/entries/<key>/<inputs>` is one [entry](crate::read::entry). The key covers all that is
+//! known before compiling; which headers matter is known only afterwards, so each entry lists its own.
+//! Every file is written whole under another name and then renamed, so builds need no locks.
+
+mod evict;
+mod history;
+mod inputs;
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
+
+pub use history::History;
+pub use inputs::{IncludePath, Inspector, Survey};
+
+use super::package::Package;
+use crate::model::{Code, Finding};
+use crate::observe::{Env, files, platform};
+use crate::read::entry::{self, Description, Digest, digest};
+
+const VERSION: &str = "v1";
+
+/// What a result depends on, in named parts, so that the record that decides can also explain.
+#[derive(Clone, Debug)]
+pub struct Key {
+    /// Which unit this is, whatever its inputs.
+    unit: Digest,
+    parts: Vec<(&'static str, Digest)>,
+}
+
+impl Key {
+    pub fn new(unit: String) -> Self {
+        Self {
+            unit: digest(unit.as_bytes()),
+            parts: Vec::new(),
+        }
+    }
+
+    pub fn with(mut self, name: &'static str, value: impl AsRef<[u8]>) -> Self {
+        self.parts.push((name, digest(value.as_ref())));
+        self
+    }
+
+    fn name(&self) -> String {
+        let parts = self.parts.iter().map(|(_, it)| *it).chain([self.unit]);
+        format!(
+            "{:032x}",
+            digest(&parts.flat_map(Digest::to_le_bytes).collect::<Vec<u8>>())
+        )
+    }
+}
+
+#[derive(Debug)]
+pub struct Cache {
+    /// `None` when it is off.
+    folder: Option<PathBuf>,
+    limit: u64,
+}
+
+impl Cache {
+    pub fn open(env: &Env, package: &Package) -> Result<Self, Finding> {
+        let folder = match env.setting("CUDALOCK_CACHE") {
+            Some(setting) if setting.is_off() => None,
+            Some(setting) => Some(env.folder_to_make(&setting)?),
+            None => {
+                let target = platform::profile_folder(&package.out_dir).and_then(Path::parent);
+                Some(target.unwrap_or(&package.out_dir).join("cudalock-cache"))
+            }
+        };
+        let limit = env
+            .setting("CUDALOCK_CACHE_SIZE")
+            .map(|it| it.parse(evict::parse_size));
+        Ok(Self {
+            folder: folder.map(|it| it.join(VERSION)),
+            limit: limit.transpose()?.unwrap_or(evict::DEFAULT_LIMIT),
+        })
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.folder.is_some()
+    }
+
+    fn entries_of(&self, key: &Key) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join("entries").join(key.name()))
+    }
+
+    /// The entry for `key` that `is_current` accepts, and its output. A damaged one is removed.
+    pub fn find(
+        &self,
+        key: &Key,
+        mut is_current: impl FnMut(&Description) -> bool,
+    ) -> Option<(Description, Vec<u8>)> {
+        let mut paths = files::list(&self.entries_of(key)?);
+        paths.retain(|it| it.extension().is_none());
+        paths.sort_by_cached_key(|it| {
+            std::cmp::Reverse(it.metadata().and_then(|it| it.modified()).ok())
+        });
+        for path in paths {
+            let Ok(bytes) = fs::read(&path) else { continue };
+            match entry::decode(&bytes) {
+                Ok((description, _)) if !is_current(&description) => {}
+                Ok((description, output)) if entry::verify(&bytes).is_ok() => {
+                    // Eviction goes by this time.
+                    let _ = fs::File::options()
+                        .write(true)
+                        .open(&path)
+                        .and_then(|it| it.set_modified(SystemTime::now()));
+                    return Some((description, output.to_vec()));
+                }
+                _ => drop(fs::remove_file(&path)),
+            }
+        }
+        None
+    }
+
+    pub fn store(
+        &self,
+        key: &Key,
+        description: &Description,
+        output: &[u8],
+    ) -> Result<(), Finding> {
+        let Some(folder) = self.entries_of(key) else {
+            return Ok(());
+        };
+        let inputs = description
+            .inputs
+            .iter()
+            .map(|it| it.digest)
+            .chain([description.namesakes]);
+        let name = digest(&inputs.flat_map(Digest::to_le_bytes).collect::<Vec<u8>>());
+        let path = folder.join(format!("{name:032x}"));
+        write_whole(&path, &entry::encode(description, output)).map_err(|error| {
+            let cache = self
+                .folder
+                .as_deref()
+                .and_then(Path::parent)
+                .unwrap_or(&folder);
+            Finding::warning(
+                Code::CacheUnusable,
+                format!("cannot write to the cache in {}: {error}", cache.display()),
+            )
+            .note("the build is right without it, but the next one will compile again")
+            .help("free some space, or set `CUDALOCK_CACHE` to another folder or to `off`")
+        })
+    }
+
+    /// Removes what was used longest ago, until the cache is within its limit.
+    pub fn trim(&self) {
+        if let Some(folder) = &self.folder {
+            evict::trim(folder, self.limit);
+        }
+    }
+}
+
+/// Writes a file so that nobody ever sees a part of it.
+fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    // Containers that share a cache also share process ids.
+    let unique = format!(
+        "{:?}",
+        (
+            SystemTime::now(),
+            std::process::id(),
+            COUNT.fetch_add(1, Ordering::Relaxed)
+        )
+    );
+    let temporary = path.with_extension(format!("{:016x}", digest(unique.as_bytes()) as u64));
+    let attempt = || {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        fs::write(&temporary, bytes)?;
+        fs::rename(&temporary, path)
+    };
+    // Another build's eviction may take the folder away in between.
+    attempt()
+        .or_else(|_| attempt())
+        .inspect_err(|_| drop(fs::remove_file(&temporary)))
+}

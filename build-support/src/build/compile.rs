@@ -1,0 +1,229 @@
+//! Getting each unit's result: from the cache if it is there, and otherwise from nvcc.
+
+use std::fs;
+use std::time::{Instant, SystemTime};
+
+use anyhow::Context;
+
+use super::cache::{Cache, History, Inspector, Key, Survey};
+use super::nvcc::Nvcc;
+use super::outcome::Findings;
+use super::package::Package;
+use super::plan::Unit;
+use super::schedule::{self, Estimate};
+use crate::model::{Code, Finding};
+use crate::observe::Env;
+use crate::observe::process::Group;
+use crate::read::entry::{Description, digest};
+use crate::read::symbols::Symbols;
+use crate::report::Log;
+
+/// Until a file has been measured. A trivial one takes 190 MB, and large ones 3 to 5 GB.
+const ASSUMED_MEMORY: u64 = 1 << 30;
+
+/// How often a file is compiled before giving up on its sources ever holding still.
+const ATTEMPTS: usize = 3;
+
+struct Made {
+    description: Description,
+    output: Vec<u8>,
+    warning: Option<Finding>,
+}
+
+pub struct Compiler<'a> {
+    pub env: &'a Env,
+    pub package: &'a Package,
+    pub cache: Cache,
+    pub nvcc: Nvcc<'a>,
+    pub log: &'a Log,
+}
+
+impl Compiler<'_> {
+    /// The result of each unit, in their order.
+    pub fn make(&self, units: &[Unit], findings: &mut Findings) -> Result<Vec<Vec<u8>>, Finding> {
+        let mut surveys: Vec<Survey> = Vec::new();
+        let mut made: Vec<Option<Made>> = Vec::new();
+        let (mut missing, mut estimates) = (Vec::new(), Vec::new());
+        for unit in units {
+            if !surveys.iter().any(|it| it.path == unit.include_path) {
+                surveys.push(Survey::new(self.package, unit.include_path.clone()));
+            }
+            let survey = surveys
+                .iter_mut()
+                .find(|it| it.path == unit.include_path)
+                .context("no survey")?;
+            let (key, size) = self.key_now(unit)?;
+            let found = self
+                .cache
+                .find(&key, |description| survey.is_current(description));
+            if found.is_none() {
+                let history = self.cache.history(&key);
+                let reason = match &history {
+                    Some(history) => history.explain(&key, survey),
+                    None if self.cache.is_on() => "it is not in the cache yet".to_owned(),
+                    None => "the cache is off".to_owned(),
+                };
+                self.log
+                    .say(format_args!("compiling {}: {reason}", unit.label.display()));
+                missing.push(made.len());
+                estimates.push(estimate(unit, size, history.as_ref()));
+            }
+            made.push(found.map(|(description, output)| Made {
+                description,
+                output,
+                warning: None,
+            }));
+        }
+
+        let inspector = Inspector::new(self.package);
+        let work = |job: usize, threads, group: &Group| {
+            self.compile(&units[missing[job]], threads, group, &inspector)
+        };
+        let compiled = schedule::run(self.env, &estimates, &work);
+        findings.add(self.nvcc.launcher_failure());
+        if compiled.is_err() {
+            // Which headers the failure came from is unknown, and a script may go on without CUDA.
+            self.env.watch(crate::observe::Watch::Always);
+        }
+        for (&index, result) in missing.iter().zip(compiled?) {
+            made[index] = Some(result);
+        }
+        if !missing.is_empty() {
+            self.cache.trim();
+        }
+
+        let made: Vec<Made> = made.into_iter().flatten().collect();
+        for survey in &mut surveys {
+            let path = survey.path.clone();
+            let own = units
+                .iter()
+                .zip(&made)
+                .filter(|(unit, _)| unit.include_path == path);
+            survey.watch(self.env, own.map(|(_, it)| &it.description));
+        }
+        for (
+            unit,
+            Made {
+                description,
+                warning,
+                ..
+            },
+        ) in units.iter().zip(&made)
+        {
+            findings.add(warning.clone());
+            findings.add(compiler_warning(unit, &description.messages));
+        }
+        Ok(made.into_iter().map(|it| it.output).collect())
+    }
+
+    /// The whole key of a unit as its source is now, and the size of that.
+    fn key_now(&self, unit: &Unit) -> Result<(Key, usize), Finding> {
+        if !unit.has_source {
+            return Ok((unit.key.clone(), 0));
+        }
+        let path = self.package.folder.join(&unit.label);
+        let bytes = fs::read(&path)
+            .with_context(|| format!("cannot read the source {}", path.display()))?;
+        Ok((with_source(unit, digest(&bytes)), bytes.len()))
+    }
+
+    fn compile(
+        &self,
+        unit: &Unit,
+        threads: usize,
+        group: &Group,
+        inspector: &Inspector,
+    ) -> Result<Made, Finding> {
+        let source = self.package.portable(&unit.label);
+        let mut previous: Option<Description> = None;
+        for _ in 0..ATTEMPTS {
+            let (start, clock) = (SystemTime::now(), Instant::now());
+            let run = self.nvcc.run(unit, threads, group)?;
+            let seconds = clock.elapsed().as_secs_f64() * threads as f64;
+            if unit.output.ends_with(".o") {
+                // What a full disk cut short must not be kept.
+                Symbols::read(&run.output).with_context(|| {
+                    format!("nvcc's object for {} is damaged", unit.label.display())
+                })?;
+            }
+
+            let others = run
+                .read
+                .iter()
+                .map(|it| self.package.portable(it))
+                .filter(|it| *it != source);
+            let names = unit
+                .has_source
+                .then(|| source.clone())
+                .into_iter()
+                .chain(others)
+                .collect();
+            let (mut description, settled) = inspector.describe(names, &unit.include_path, start);
+            // A file dated in the future never looks settled, but it does look the same twice.
+            if !settled && previous.as_ref() != Some(&description) {
+                self.log.say(format_args!(
+                    "compiling {} again: a file changed meanwhile",
+                    unit.label.display()
+                ));
+                previous = Some(description);
+                continue;
+            }
+            description.messages = run.messages;
+            let key = description
+                .inputs
+                .first()
+                .map_or(unit.key.clone(), |it| with_source(unit, it.digest));
+            let warning = self.cache.store(&key, &description, &run.output).err();
+            self.cache
+                .remember(&key, &description, seconds, run.peak_memory);
+            return Ok(Made {
+                description,
+                output: run.output,
+                warning,
+            });
+        }
+        let message = format!(
+            "{} or its headers changed during each of {ATTEMPTS} compiles",
+            unit.label.display()
+        );
+        Err(Finding::error(Code::CompileFailed, message)
+            .about(&unit.label)
+            .help("build again when nothing is writing to them"))
+    }
+}
+
+fn with_source(unit: &Unit, source: u128) -> Key {
+    unit.key.clone().with("the source", source.to_le_bytes())
+}
+
+fn estimate(unit: &Unit, source_size: usize, history: Option<&History>) -> Estimate {
+    // Unmeasured: about a second for each target, and one more for each 10 kB of source.
+    let guess = unit.width as f64 * (1.0 + source_size as f64 / 10_000.0);
+    Estimate {
+        seconds: history.map_or(guess, |it| it.seconds),
+        width: unit.width,
+        memory: history
+            .and_then(|it| it.peak_memory)
+            .map_or(ASSUMED_MEMORY, |peak| peak + peak / 4),
+    }
+}
+
+fn compiler_warning(unit: &Unit, messages: &str) -> Option<Finding> {
+    // cl.exe always prints the name of the file, and `ptxas -v` its figures.
+    let is_name = |line: &str| !line.trim().contains(' ');
+    if messages.lines().all(is_name) {
+        return None;
+    }
+    let finding = if messages.to_lowercase().contains("warning") {
+        Finding::warning(
+            Code::CompilerWarning,
+            format!("nvcc warns about {}", unit.label.display()),
+        )
+    } else {
+        Finding::remark(
+            Code::CompilerWarning,
+            format!("nvcc says of {}", unit.label.display()),
+        )
+    };
+    Some(finding.about(&unit.label).quoting(messages))
+}

@@ -1,0 +1,236 @@
+//! Running nvcc for one unit, through a launcher if there is one that works.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+
+use super::plan::Unit;
+use super::{quoting, stamp};
+use crate::judge::failure;
+use crate::model::{Code, Finding};
+use crate::observe::process::{self, Group};
+use crate::observe::toolkit::Toolkit;
+use crate::observe::{Env, lock};
+use crate::read::depfile;
+
+/// The wrappers of rustc that `cc` also puts before other compilers.
+const SHARED_WITH_RUSTC: [&str; 4] = ["sccache", "cachepot", "buildcache", "kache"];
+
+/// What one successful run made.
+pub struct Run {
+    pub output: Vec<u8>,
+    pub messages: String,
+    /// The source and its headers, as nvcc names them.
+    pub read: Vec<PathBuf>,
+    pub peak_memory: Option<u64>,
+}
+
+struct Attempt {
+    status: ExitStatus,
+    messages: String,
+    peak_memory: Option<u64>,
+}
+
+pub struct Nvcc<'a> {
+    env: &'a Env,
+    toolkit: &'a Toolkit,
+    extra_env: &'a [(OsString, OsString)],
+    /// Where each unit gets a folder.
+    work: &'a Path,
+    /// The launcher while it works, and afterwards the warning that it did not.
+    launcher: Mutex<Result<Option<PathBuf>, Finding>>,
+}
+
+impl<'a> Nvcc<'a> {
+    pub fn new(
+        env: &'a Env,
+        toolkit: &'a Toolkit,
+        extra_env: &'a [(OsString, OsString)],
+        work: &'a Path,
+    ) -> Result<Self, Finding> {
+        Ok(Self {
+            env,
+            toolkit,
+            extra_env,
+            work,
+            launcher: Mutex::new(Ok(launcher(env)?)),
+        })
+    }
+
+    /// The warning that the launcher was given up, if it was.
+    pub fn launcher_failure(&self) -> Option<Finding> {
+        lock(&self.launcher).clone().err()
+    }
+
+    pub fn run(&self, unit: &Unit, threads: usize, group: &Group) -> Result<Run, Finding> {
+        let folder = self.work.join(format!("{}.d", unit.output));
+        let launcher = lock(&self.launcher)
+            .clone()
+            .ok()
+            .flatten()
+            .filter(|_| unit.has_source);
+        let mut launched = None;
+        if let Some(launcher) = &launcher {
+            let attempt = self.attempt(unit, threads, group, &folder, Some(launcher));
+            match attempt.and_then(|it| self.collect(unit, &folder, it)) {
+                Ok(run) => return Ok(run),
+                Err(finding) => launched = Some((launcher, finding)),
+            }
+        }
+        let run = self.collect(
+            unit,
+            &folder,
+            self.attempt(unit, threads, group, &folder, None)?,
+        )?;
+        // nvcc alone has succeeded, so the launcher was at fault.
+        if let Some((launcher, finding)) = launched {
+            let message = format!(
+                "{} fails with nvcc {}, so the build goes on without it",
+                launcher.display(),
+                self.toolkit.release
+            );
+            *lock(&self.launcher) = Err(Finding::warning(Code::LauncherFailed, message)
+                .quoting(finding.output().unwrap_or(finding.message()))
+                .help("update it, or set `CUDALOCK_LAUNCHER=off`"));
+        }
+        Ok(run)
+    }
+
+    fn attempt(
+        &self,
+        unit: &Unit,
+        threads: usize,
+        group: &Group,
+        folder: &Path,
+        launcher: Option<&Path>,
+    ) -> Result<Attempt, Finding> {
+        let log = prepare(folder, unit)
+            .with_context(|| format!("cannot write to {}", folder.display()))?;
+        let mut command = self.env.command(launcher.unwrap_or(&self.toolkit.nvcc));
+        command
+            .args(launcher.map(|_| &self.toolkit.nvcc))
+            .args(&unit.args);
+        process::without_nvcc_variables(&mut command);
+        command.envs(self.extra_env.iter().map(|(name, value)| (name, value)));
+        if unit.stamp.is_some() {
+            command.args(["-include", stamp::HEADER]);
+        }
+        if threads > 1 && self.toolkit.release >= crate::Release::new(11, 2) {
+            command.args(["--threads", &threads.to_string()]);
+        }
+        if launcher.is_none() {
+            // Otherwise the names of temporary files, with a process id in them, get into the object.
+            // A launcher's server would keep using a temporary folder that is soon removed.
+            command
+                .arg("--keep")
+                .arg("--keep-dir")
+                .arg(folder)
+                .env("TMPDIR", folder);
+        }
+        if unit.has_source {
+            command
+                .args(["-MD", "-MT", "output", "-MF"])
+                .arg(folder.join("headers.d"));
+            command.arg(quoting::path("the source", &unit.label)?);
+        }
+        command.arg("-o").arg(folder.join(&unit.output));
+
+        let mut finish = || -> Result<Attempt> {
+            let child = group.spawn(command.stderr(log.try_clone()?).stdout(log.try_clone()?))?;
+            let (status, peak_memory) = process::wait_measured(child)?;
+            let messages =
+                String::from_utf8_lossy(&fs::read(folder.join("messages"))?).into_owned();
+            Ok(Attempt {
+                status,
+                messages,
+                peak_memory,
+            })
+        };
+        Ok(finish().with_context(|| {
+            format!(
+                "cannot run {}",
+                launcher.unwrap_or(&self.toolkit.nvcc).display()
+            )
+        })?)
+    }
+
+    fn collect(&self, unit: &Unit, folder: &Path, attempt: Attempt) -> Result<Run, Finding> {
+        let Attempt {
+            status,
+            messages,
+            peak_memory,
+        } = attempt;
+        let read = || -> Result<Run> {
+            let output = fs::read(folder.join(&unit.output)).context("it wrote no output")?;
+            anyhow::ensure!(!output.is_empty(), "its output is empty");
+            let mut read = Vec::new();
+            if unit.has_source {
+                let list =
+                    fs::read(folder.join("headers.d")).context("it wrote no list of headers")?;
+                let list = depfile::parse(&String::from_utf8_lossy(&list))
+                    .context("its list of headers is damaged")?;
+                read.extend(
+                    list.into_iter()
+                        .map(PathBuf::from)
+                        .filter(|it| !it.starts_with(folder)),
+                );
+            }
+            Ok(Run {
+                output,
+                messages: messages.clone(),
+                read,
+                peak_memory,
+            })
+        };
+        let run = if status.success() {
+            read().map_err(|error| format!("{error:#}"))
+        } else {
+            Err(status.to_string())
+        };
+        // Intermediate files are tens of megabytes for each target.
+        let _ = fs::remove_dir_all(folder);
+        run.map_err(|how| {
+            failure::compile_failed(
+                &unit.label,
+                self.toolkit,
+                &how,
+                process::was_killed(status),
+                &messages,
+            )
+        })
+    }
+}
+
+/// Makes a unit's folder afresh, and opens the file for nvcc's messages.
+fn prepare(folder: &Path, unit: &Unit) -> std::io::Result<File> {
+    let _ = fs::remove_dir_all(folder);
+    fs::create_dir_all(folder)?;
+    if let Some(text) = &unit.stamp {
+        fs::write(folder.join(stamp::HEADER), text)?;
+    }
+    File::create(folder.join("messages"))
+}
+
+fn launcher(env: &Env) -> Result<Option<PathBuf>, Finding> {
+    match env.setting("CUDALOCK_LAUNCHER") {
+        Some(setting) if setting.is_off() => Ok(None),
+        Some(setting) => match env.program(&setting.value) {
+            Some(program) => Ok(Some(program)),
+            None => Err(setting.refuse(Code::InvalidSetting, "there is no such program")),
+        },
+        None => {
+            let wrapper = env.untracked("RUSTC_WRAPPER").map(Path::new);
+            let is_shared = |path: &&Path| {
+                path.file_stem()
+                    .is_some_and(|stem| SHARED_WITH_RUSTC.iter().any(|it| stem == *it))
+            };
+            Ok(wrapper
+                .filter(is_shared)
+                .and_then(|it| env.program(it.to_str()?)))
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Keeping text as text on its way through nvcc, which runs its stages through a shell of its own.
+//!
+//! nvcc first reads each value by rules of its own (commas split, backslashes escape), then pastes it
+//! into a command line, some values between double quotes and those of `-Xcompiler` bare.
+
+use std::path::Path;
+
+use crate::model::{Code, Finding, text};
+use crate::observe::process;
+
+/// The arguments that hand `arg` to the host compiler exactly as it is.
+pub fn for_host_compiler(arg: &str) -> [String; 2] {
+    let word = if cfg!(windows) {
+        format!("\"{arg}\"")
+    } else {
+        text::shell_word(arg)
+    };
+    let mut escaped = String::new();
+    for c in word.chars() {
+        if !cfg!(windows) && matches!(c, '\\' | ',' | '"' | '\'' | ' ') {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    ["-Xcompiler".to_owned(), escaped]
+}
+
+/// The arguments for a list of `-I` or `-D` flags. If any is more than nvcc can carry they all take the
+/// other way, to keep their order.
+pub fn for_preprocessor(args: Vec<String>) -> Vec<String> {
+    let survives = |arg: &String| {
+        arg.chars()
+            .all(|c| c.is_alphanumeric() || " /._-+=:@".contains(c))
+    };
+    if cfg!(windows) || args.iter().all(survives) {
+        return args;
+    }
+    args.iter().flat_map(|arg| for_host_compiler(arg)).collect()
+}
+
+/// A path as nvcc's argument, or a refusal by name. `what` is its role, as in "the source".
+pub fn path(what: &str, path: &Path) -> Result<String, Finding> {
+    match path.to_str().filter(|_| process::shell_safe(path)) {
+        Some(text) if text.starts_with('-') => Ok(format!("./{text}")),
+        Some(text) => Ok(text.to_owned()),
+        None => {
+            let reason = if path.to_str().is_some() {
+                process::UNSAFE_PATH
+            } else {
+                "has a path that is not UTF-8"
+            };
+            let message = format!("{what} {} {reason}", path.display());
+            Err(Finding::error(Code::InvalidSetting, message)
+                .about(path)
+                .help("rename or move it"))
+        }
+    }
+}
+
+/// Refuses a flag, written in nvcc's own syntax, that its shell would act on.
+pub fn check_flags(args: &[String]) -> Result<(), String> {
+    const QUOTED: [&str; 5] = [
+        "-D",
+        "--define-macro",
+        "-isystem",
+        "-include",
+        "--pre-include",
+    ];
+    let mut previous = "";
+    for arg in args {
+        let is_quoted = QUOTED.contains(&previous)
+            || (!previous.starts_with("-X")
+                && !previous.ends_with("-options")
+                && QUOTED.iter().any(|it| arg.starts_with(it)));
+        // A backslash could undo the quoting.
+        let special = if is_quoted && !arg.contains('\\') {
+            "$`"
+        } else {
+            "$`;|&<>()"
+        };
+        if let Some(c) = arg
+            .chars()
+            .find(|&c| special.contains(c) || text::is_control(c))
+        {
+            return Err(format!(
+                "nvcc would hand the `{c}` in `{arg}` to a shell; `.define()` and `.include()` take any text"
+            ));
+        }
+        previous = arg;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_flags_that_a_shell_would_act_on_are_refused() {
+        let check =
+            |args: &[&str]| check_flags(&args.iter().map(|it| it.to_string()).collect::<Vec<_>>());
+        assert_eq!(
+            check(&["-DF(x)=(x<1)", "-D", "G=(1)", "-Xcompiler", "-O2,-g"]),
+            Ok(())
+        );
+        for args in [
+            &["-DA=$(x)"][..],
+            &["-DA=`x`"],
+            &["-Xcompiler", "-DA=1;x"],
+            &[r#"-DA=\\\";x"#],
+        ] {
+            assert!(
+                check(args).unwrap_err().contains(args[args.len() - 1]),
+                "{args:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The calls that run a build and tell Cargo about it.
+
+use std::path::PathBuf;
+
+use super::choose::{self, Purpose, Seen};
+use super::outcome::Findings;
+use super::plan::Kind;
+use super::{Artifacts, Build, Config, Error, product};
+use crate::judge::crates::{self, Choice};
+use crate::model::Finding;
+use crate::observe::Env;
+use crate::report::{self, Directive, Log};
+
+impl Build {
+    /// The toolkit, runtime and targets that [`compile`](Self::compile) would use, with nothing compiled.
+    ///
+    /// ```no_run
+    /// let mut build = cudalock::Build::new();
+    /// println!("cargo::rustc-check-cfg=cfg(has_cuda)");
+    /// match build.resolve() {
+    ///     Ok(config) => {
+    ///         if config.release() >= cudalock::Release::new(12, 8) {
+    ///             build.file("cuda/fp4.cu");
+    ///         }
+    ///         build.file("cuda/nms.cu").compile("kernels");
+    ///         println!("cargo::rustc-cfg=has_cuda");
+    ///     }
+    ///     Err(error) if error.code() == "toolkit-not-found" => {} // Go on without CUDA.
+    ///     Err(error) => error.exit(),
+    /// }
+    /// ```
+    pub fn resolve(&self) -> Result<Config, Error> {
+        let env = Env::capture();
+        let mut findings = Findings::default();
+        let result = choose::choose(
+            self,
+            &env,
+            Purpose::Objects,
+            &mut Seen::default(),
+            &mut findings,
+        );
+        let result = findings.conclude(result);
+        report::dependencies(&env);
+        let (config, findings) = result?;
+        report::findings(&env, &findings);
+        Ok(config)
+    }
+
+    /// Compiles the sources into the static library `name`, verifies it, and links it with its runtime.
+    ///
+    /// On any error this prints the findings and ends the build script.
+    pub fn compile(&self, name: &str) -> Artifacts {
+        self.run_or_exit(Kind::Object, name)
+    }
+
+    /// Like [`compile`](Self::compile), but returns the findings. On an error nothing is linked.
+    pub fn try_compile(&self, name: &str) -> Result<Artifacts, Error> {
+        self.try_run(Kind::Object, name)
+    }
+
+    /// Compiles each source to `$OUT_DIR/<name>/<stem>.ptx`, for the lowest target, and links nothing.
+    ///
+    /// `$OUT_DIR/<name>.rs` gets a `&str` constant for each: `ROI_ALIGN` for `roi_align.cu`.
+    /// On any error this prints the findings and ends the build script.
+    pub fn compile_ptx(&self, name: &str) -> Artifacts {
+        self.run_or_exit(Kind::Ptx, name)
+    }
+
+    /// Like [`compile_ptx`](Self::compile_ptx), but returns the findings.
+    pub fn try_compile_ptx(&self, name: &str) -> Result<Artifacts, Error> {
+        self.try_run(Kind::Ptx, name)
+    }
+
+    /// Like [`compile_ptx`](Self::compile_ptx), with machine code for exactly one target, as aligned `&[u8]`.
+    pub fn compile_cubin(&self, name: &str) -> Artifacts {
+        self.run_or_exit(Kind::Cubin, name)
+    }
+
+    /// Like [`compile_cubin`](Self::compile_cubin), but returns the findings.
+    pub fn try_compile_cubin(&self, name: &str) -> Result<Artifacts, Error> {
+        self.try_run(Kind::Cubin, name)
+    }
+
+    /// Like [`compile_ptx`](Self::compile_ptx), with the code of every target, as aligned `&[u8]`.
+    pub fn compile_fatbin(&self, name: &str) -> Artifacts {
+        self.run_or_exit(Kind::Fatbin, name)
+    }
+
+    /// Like [`compile_fatbin`](Self::compile_fatbin), but returns the findings.
+    pub fn try_compile_fatbin(&self, name: &str) -> Result<Artifacts, Error> {
+        self.try_run(Kind::Fatbin, name)
+    }
+
+    /// Cargo always reruns a script that failed, and would show its rerun lines ahead of the findings.
+    fn run_or_exit(&self, kind: Kind, name: &str) -> Artifacts {
+        let env = Env::capture();
+        let artifacts = self
+            .run(&env, kind, name)
+            .unwrap_or_else(|error| error.exit());
+        report::dependencies(&env);
+        artifacts
+    }
+
+    fn try_run(&self, kind: Kind, name: &str) -> Result<Artifacts, Error> {
+        let env = Env::capture();
+        let result = self.run(&env, kind, name);
+        report::dependencies(&env);
+        result
+    }
+
+    fn run(&self, env: &Env, kind: Kind, name: &str) -> Result<Artifacts, Error> {
+        let mut findings = Findings::default();
+        let result = product::make(self, env, kind, name, &Log::new(env), &mut findings);
+        let runtime = result
+            .as_ref()
+            .ok()
+            .and_then(|(_, config)| runtime_of(config.as_ref()?));
+        if let Some(own) = &runtime {
+            findings.add(other_runtimes(env, own));
+        }
+        let ((product, config), findings) = findings.conclude(result)?;
+
+        let mut directives = product.directives;
+        if let Some(config) = &config {
+            directives.push(Directive::Metadata(
+                "cuda_release",
+                config.release().to_string(),
+            ));
+            directives.push(Directive::Metadata(
+                "cuda_archs",
+                config.archs().to_string(),
+            ));
+            directives
+                .extend(runtime.map(|it| Directive::Metadata("cuda_runtime", it.to_string())));
+            let modules = if kind == Kind::Object {
+                &[]
+            } else {
+                &product.files[..]
+            };
+            report::record(env, product.library, modules);
+        }
+        report::findings(env, &findings);
+        report::directives(directives);
+        Ok(Artifacts {
+            config,
+            files: product.files,
+            findings,
+        })
+    }
+}
+
+fn runtime_of(config: &Config) -> Option<Choice> {
+    let library = &config.runtime()?.linker;
+    Some(Choice {
+        release: library.release?,
+        shared: library.shared,
+    })
+}
+
+/// The values that dependencies with a `links` key gave for `DEP_<LINKS>_<key>`, with their `links`.
+fn from_dependencies<'a>(
+    env: &'a Env,
+    key: &'a str,
+) -> impl Iterator<Item = (String, &'a std::ffi::OsStr)> {
+    env.names().filter_map(move |name| {
+        let links = name
+            .strip_prefix("DEP_")?
+            .strip_suffix(key)?
+            .strip_suffix('_')?;
+        Some((links.to_lowercase(), env.untracked(name)?))
+    })
+}
+
+/// `multiple-runtimes`, as far as one script can see: its direct dependencies and its own other libraries.
+fn other_runtimes(env: &Env, own: &Choice) -> Vec<Finding> {
+    let dependencies = from_dependencies(env, "CUDA_RUNTIME").filter_map(|(links, value)| {
+        Some((
+            format!("the dependency that links `{links}`"),
+            Choice::parse(value.to_str()?)?,
+        ))
+    });
+    let earlier = report::runtimes().into_iter().map(|it| {
+        (
+            "another library of this build script".to_owned(),
+            Choice {
+                release: it.release,
+                shared: it.shared,
+            },
+        )
+    });
+    dependencies
+        .chain(earlier)
+        .filter_map(|(who, other)| crates::disagree(own, &who, &other))
+        .collect()
+}
+
+/// Gives this package's binaries a run-time path to the shared CUDA libraries that were verified, so
+/// that they start outside Cargo with no `LD_LIBRARY_PATH`.
+///
+/// Call it last in the build script of the final crate: a path cannot be handed on from a dependency.
+/// It covers what this script compiled, and what its direct dependencies with a `links` key did. With
+/// neither, it takes the runtime that `CUDALOCK_CUDART=shared` would. A static runtime needs no path.
+///
+/// The paths are this machine's, so leave it out of binaries that you ship.
+pub fn embed_runtime_path() {
+    let env = Env::capture();
+    let inherited =
+        from_dependencies(&env, "CUDA_RUN_PATH").flat_map(|(_, list)| std::env::split_paths(list));
+    let mut folders: Vec<PathBuf> = report::run_path().into_iter().chain(inherited).collect();
+    let knows_runtime =
+        !report::runtimes().is_empty() || from_dependencies(&env, "CUDA_RUNTIME").next().is_some();
+    if folders.is_empty() && !knows_runtime && env.raw("DOCS_RS").is_none() {
+        let mut findings = Findings::default();
+        let mut build = Build::new();
+        let result = choose::choose(
+            build.cudart("shared").archs("portable"),
+            &env,
+            Purpose::Objects,
+            &mut Seen::default(),
+            &mut findings,
+        );
+        let (config, _) = findings
+            .conclude(result)
+            .unwrap_or_else(|error| error.exit());
+        let shared = config.runtime().map(|it| &it.linker).filter(|it| it.shared);
+        folders.extend(shared.and_then(|it| Some(it.path.parent()?.to_owned())));
+        report::dependencies(&env);
+    }
+    report::embed_run_path(&env, &folders);
+}

@@ -1,0 +1,188 @@
+//! The C++ compilers that nvcc could use for host code.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{Env, Platform, Setting, Watch, files, process};
+use crate::model::text;
+use crate::read::nvcc::defined_number;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Gcc,
+    Clang,
+    Msvc,
+    /// One that nvcc may know and cudalock does not judge, such as nvc++.
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct Compiler {
+    pub path: PathBuf,
+    pub family: Family,
+    /// The major version; for MSVC, `_MSC_VER`.
+    pub version: u32,
+    /// The processor that it builds for, as a target triple names it.
+    pub cpu: Option<&'static str>,
+    /// The folders that it searches by itself.
+    pub include_dirs: Vec<PathBuf>,
+    /// Text that changes whenever the compiler does.
+    pub identity: String,
+}
+
+impl fmt::Display for Compiler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (path, version) = (self.path.display(), self.version);
+        match self.family {
+            Family::Gcc => write!(f, "gcc {version} ({path})"),
+            Family::Clang => write!(f, "clang {version} ({path})"),
+            Family::Msvc => write!(f, "MSVC {version} ({path})"),
+            Family::Other => path.fmt(f),
+        }
+    }
+}
+
+/// The compiler that a setting names: a program, a folder as `-ccbin` allows, or `ccache g++`.
+pub fn named_by(env: &Env, setting: &Setting) -> Result<PathBuf, String> {
+    let path = env.path(&setting.value);
+    if path.is_dir() {
+        let mut inside = ["g++", "gcc", "cl.exe"].iter().map(|name| path.join(name));
+        return inside
+            .find(|it| it.is_file())
+            .ok_or(format!("{} holds no g++", path.display()));
+    }
+    let is_launcher = |word: &&str| {
+        matches!(
+            files::name(Path::new(word)),
+            "ccache" | "sccache" | "distcc" | "icecc"
+        )
+    };
+    let first_word = setting
+        .value
+        .split_whitespace()
+        .find(|word| !is_launcher(word));
+    env.program(&setting.value)
+        .or_else(|| env.program(first_word?))
+        .ok_or_else(|| "there is no such program".to_owned())
+}
+
+/// The compiler that the system would use unasked.
+pub fn default(env: &Env, platform: &Platform) -> Option<PathBuf> {
+    if platform.is_windows() {
+        let installed = || cc::windows_registry::find_tool(&platform.target, "cl.exe");
+        let on_path = env.program("cl.exe").or_else(|| env.program("cl"));
+        return on_path.or_else(|| Some(installed()?.path().to_owned()));
+    }
+    let prefixed = [
+        format!("{}-g++", platform.gnu_triple()),
+        format!("{}-conda-linux-gnu-g++", platform.cpu()),
+    ];
+    let plain = ["g++", "c++", "clang++"]
+        .into_iter()
+        .filter(|_| !platform.is_cross());
+    plain
+        .chain(prefixed.iter().map(String::as_str))
+        .find_map(|name| env.program(name))
+}
+
+/// The compilers installed beside the default, such as `g++-12`: gcc before clang, newest first.
+pub fn alternatives(env: &Env, platform: &Platform) -> Vec<PathBuf> {
+    let mut patterns = vec![format!("{}-g++*", platform.gnu_triple())];
+    if !platform.is_cross() {
+        patterns.insert(0, "g++*".to_owned());
+        patterns.push("clang++*".to_owned());
+    }
+    // Red Hat's toolsets, and Arch's link to the compiler that its CUDA package wants.
+    let folders = [
+        env.folders("PATH"),
+        files::glob(&env.system("opt"), "rh/*toolset-*/root/usr/bin"),
+        vec![env.system("opt/cuda/bin")],
+    ]
+    .concat();
+    let mut found = Vec::new();
+    for pattern in patterns {
+        let mut matches: Vec<PathBuf> = folders
+            .iter()
+            .flat_map(|it| files::glob(it, &pattern))
+            .collect();
+        matches.sort_by_key(|path| {
+            let version = files::name(path)
+                .rsplit(['-', '+'])
+                .next()
+                .and_then(text::leading_number);
+            std::cmp::Reverse(version)
+        });
+        found.extend(matches);
+    }
+    found
+}
+
+/// Asks a compiler what it is. An error completes a sentence about it.
+pub fn probe(env: &Env, path: &Path, timeout: Duration) -> Result<Compiler, String> {
+    env.watch(Watch::Tool(path.to_owned()));
+    let mut command = env.command(path);
+    if path
+        .file_stem()
+        .is_some_and(|stem| stem.eq_ignore_ascii_case("cl"))
+    {
+        return msvc(path, &process::ask(command, timeout)?.text);
+    }
+    command.args(["-x", "c++", "-E", "-dM", "-v", "-"]);
+    let answer = process::ask(command, timeout)?.success()?;
+    let number = |name| defined_number(&answer, name);
+    let (family, version) = match (number("__clang_major__"), number("__GNUC__")) {
+        _ if number("__NVCOMPILER")
+            .or(number("__INTEL_LLVM_COMPILER"))
+            .is_some() =>
+        {
+            (Family::Other, 0)
+        }
+        (Some(version), _) => (Family::Clang, version),
+        (None, Some(version)) => (Family::Gcc, version),
+        (None, None) => return Err("is not a C++ compiler that nvcc can use".to_owned()),
+    };
+    let cpus = [
+        ("__x86_64__", "x86_64"),
+        ("__aarch64__", "aarch64"),
+        ("__powerpc64__", "powerpc64le"),
+    ];
+    let search_list = answer
+        .split_once("#include <...> search starts here:\n")
+        .map_or("", |(_, list)| list);
+    let folders = search_list.lines().map_while(|line| line.strip_prefix(' '));
+    let version_line = answer
+        .split_once("#define __VERSION__")
+        .and_then(|(_, rest)| rest.lines().next());
+    Ok(Compiler {
+        path: path.to_owned(),
+        family,
+        version,
+        cpu: cpus
+            .into_iter()
+            .find(|(name, _)| number(name).is_some())
+            .map(|(_, cpu)| cpu),
+        include_dirs: folders.map(PathBuf::from).collect(),
+        identity: format!("{}{version} {version_line:?}", files::identity(path)),
+    })
+}
+
+/// Reads `Microsoft (R) C/C++ Optimizing Compiler Version 19.44.35207 for x64`, in any language.
+fn msvc(path: &Path, banner: &str) -> Result<Compiler, String> {
+    let version = banner.split_whitespace().find_map(|word| {
+        let mut numbers = word.split('.').map(text::number);
+        Some(numbers.next()?? * 100 + numbers.next()??)
+    });
+    let cpus = [(" x64", "x86_64"), (" ARM64", "aarch64")];
+    Ok(Compiler {
+        path: path.to_owned(),
+        family: Family::Msvc,
+        version: version.ok_or("did not print its version")?,
+        cpu: cpus
+            .into_iter()
+            .find(|(name, _)| banner.contains(name))
+            .map(|(_, cpu)| cpu),
+        include_dirs: Vec::new(),
+        identity: format!("{}{version:?}", files::identity(path)),
+    })
+}

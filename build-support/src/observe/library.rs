@@ -1,0 +1,239 @@
+//! CUDA's libraries as a linker meets them: finding one by name, and reading what it offers.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::file::Bytes;
+use super::loader::Image;
+use super::toolkit::{API_HEADER, Part};
+use super::{Env, Platform, Watch, files};
+use crate::model::Release;
+use crate::read::symbols::{self, Abi, Symbols};
+use crate::read::{cudart, elf};
+
+pub const RUNTIME: &str = "cudart";
+pub const DRIVER: &str = "cuda";
+
+#[derive(Clone, Debug)]
+pub struct Library {
+    /// As for `-l`: `cudart`, `cublas`.
+    pub name: String,
+    pub path: PathBuf,
+    /// Such as "found through `LD_LIBRARY_PATH`".
+    pub how: String,
+    /// Whether the program will load it, rather than contain it.
+    pub shared: bool,
+    pub soname: Option<String>,
+    pub needed: Vec<String>,
+    pub abi: Option<Abi>,
+    pub exports: BTreeSet<String>,
+    /// Only for a runtime, and only if its bytes tell.
+    pub release: Option<Release>,
+}
+
+impl Library {
+    /// Reads the file. An error completes a sentence about it.
+    pub fn open(env: &Env, name: &str, path: &Path, how: String) -> Result<Self> {
+        env.watch(Watch::Tool(path.to_owned()));
+        let bytes = Bytes::open(path).context("cannot be read")?;
+        let mut library = Self {
+            name: name.to_owned(),
+            path: path.to_owned(),
+            how,
+            shared: true,
+            soname: None,
+            needed: Vec::new(),
+            abi: symbols::abi_of(&bytes),
+            exports: BTreeSet::new(),
+            release: None,
+        };
+        if symbols::is_archive(&bytes) {
+            library
+                .read_archive(&bytes)
+                .context("is a damaged archive")?;
+        } else if bytes.starts_with(elf::MAGIC) {
+            library
+                .read_shared(bytes)
+                .context("is not a whole shared library")?;
+        } else {
+            bail!("is not a library");
+        }
+        let registers_kernels = library.exports.contains("__cudaRegisterFatBinary");
+        if name == RUNTIME
+            && !registers_kernels
+            && !library.exports.contains("cudaRuntimeGetVersion")
+        {
+            bail!("is a library, but not a CUDA runtime (libcudart)");
+        }
+        Ok(library)
+    }
+
+    fn read_archive(&mut self, bytes: &[u8]) -> Result<()> {
+        let offered = Symbols::offered_by(bytes)?;
+        (self.abi, self.exports) = (offered.abi, offered.defined);
+        let windows = self.abi.is_some_and(|abi| abi.windows);
+        // On Windows the way to a DLL is an archive too.
+        self.shared =
+            windows && !files::name(&self.path).contains("_static") && self.name != "cudadevrt";
+        if self.name == RUNTIME {
+            // An import library holds no code of the runtime; the headers that come with it tell.
+            let from_headers = || {
+                let mut headers = self
+                    .path
+                    .ancestors()
+                    .take(4)
+                    .map(|it| it.join("include").join(API_HEADER));
+                headers
+                    .find_map(|it| Part::headers(&it))
+                    .map(|part| part.release)
+            };
+            self.release = if windows {
+                from_headers()
+            } else {
+                cudart::release(bytes)
+            };
+        }
+        Ok(())
+    }
+
+    fn read_shared(&mut self, bytes: Bytes) -> Result<()> {
+        let image = Image {
+            real_path: files::real(&self.path),
+            dynamic: elf::Dynamic::parse(&bytes)?,
+            bytes,
+        };
+        self.exports = image
+            .symbols()
+            .exports()
+            .into_iter()
+            .map(str::to_owned)
+            .collect();
+        if self.name == RUNTIME {
+            self.release = image.runtime_release();
+        }
+        (self.soname, self.needed) = (image.dynamic.soname, image.dynamic.needed);
+        Ok(())
+    }
+
+    /// The number in a soname such as `libcublas.so.12`.
+    pub fn soname_major(&self) -> Option<u32> {
+        crate::model::text::leading_number(self.soname.as_deref()?.split_once(".so.")?.1)
+    }
+
+    /// Whether this is a toolkit's link-time stand-in, which must never be loaded.
+    pub fn is_stub(&self) -> bool {
+        files::real(&self.path)
+            .parent()
+            .is_some_and(|folder| files::name(folder) == "stubs")
+    }
+
+    /// A sentence that gives its release, its path and how it was chosen.
+    pub fn evidence(&self) -> String {
+        let release = self
+            .release
+            .map(|it| format!(" (CUDA {it})"))
+            .unwrap_or_default();
+        let what = if self.name == RUNTIME {
+            "the runtime"
+        } else {
+            "the library"
+        };
+        format!("{what} is {}{release}, {}", self.path.display(), self.how)
+    }
+}
+
+/// The file for `name` in `folder`. Of several sonames it takes that of `major`, or else the newest.
+pub fn find_in(
+    folder: &Path,
+    name: &str,
+    shared: bool,
+    platform: &Platform,
+    major: Option<u32>,
+) -> Option<PathBuf> {
+    let base = name.trim_end_matches("_static");
+    let patterns = match (platform.is_windows(), shared) {
+        (true, true) => vec![format!("{name}.lib")],
+        (true, false) => vec![format!("{base}_static.lib"), format!("{name}.lib")],
+        (false, false) => vec![format!("lib{base}_static.a"), format!("lib{name}.a")],
+        // Wheels have no plain `.so`, and some put a hash in the name.
+        (false, true) => (major
+            .map(|major| format!("lib{name}.so.{major}"))
+            .into_iter())
+        .chain([".so", ".so.*", "-*.so*", ".*.so*"].map(|end| format!("lib{name}{end}")))
+        .collect(),
+    };
+    patterns.iter().find_map(|pattern| {
+        let mut found = files::glob(folder, pattern);
+        files::sort_newest_first(&mut found);
+        found.into_iter().find(|path| path.is_file())
+    })
+}
+
+/// The folders in which a folder that the user names may keep its libraries.
+pub fn folders_of(folder: &Path, platform: &Platform) -> Vec<PathBuf> {
+    let targets = platform
+        .toolkit_targets()
+        .into_iter()
+        .map(|it| format!("targets/{it}/lib"));
+    let plain = [
+        "lib64",
+        "lib/x64",
+        "lib",
+        "nvidia/cu*/lib/x64",
+        "nvidia/cu*/lib",
+    ]
+    .map(str::to_owned);
+    let below = targets
+        .chain(plain)
+        .flat_map(|pattern| files::glob(folder, &pattern));
+    std::iter::once(folder.to_owned()).chain(below).collect()
+}
+
+/// Where libraries that a toolkit lacks may be, with words for each place.
+pub fn elsewhere(env: &Env, platform: &Platform, toolkit_root: &Path) -> Vec<(PathBuf, String)> {
+    let mut places = Vec::new();
+    let mut add = |folders: Vec<PathBuf>, how: &str| {
+        places.extend(folders.into_iter().map(|it| (it, how.to_owned())))
+    };
+    // Before 13, and for cuDNN and NCCL, each library is a wheel with a folder of its own.
+    let wheels = toolkit_root
+        .parent()
+        .filter(|it| files::name(it) == "nvidia");
+    add(
+        wheels
+            .map(|it| files::glob(it, "*/lib"))
+            .unwrap_or_default(),
+        "found in a wheel beside the toolkit",
+    );
+    let variable = if platform.is_windows() {
+        "LIB"
+    } else {
+        "LIBRARY_PATH"
+    };
+    add(
+        env.folders(variable),
+        &format!("found through `{variable}`"),
+    );
+    for variable in ["VIRTUAL_ENV", "CONDA_PREFIX"] {
+        if let Some(prefix) = env.setting(variable).map(|it| env.path(&it.value)) {
+            let wheels = files::glob(&prefix, "lib/python3*/site-packages/nvidia/*/lib");
+            add(
+                [vec![prefix.join("lib")], wheels].concat(),
+                &format!("found in `{variable}`"),
+            );
+        }
+    }
+    let system = [
+        format!("usr/lib/{}", platform.gnu_triple()),
+        "usr/lib64".into(),
+        "usr/lib/wsl/lib".into(),
+        "run/opengl-driver/lib".into(),
+    ];
+    add(
+        system.map(|it| env.system(&it)).into(),
+        "found among the system's libraries",
+    );
+    places
+}

@@ -1,0 +1,178 @@
+//! The places where an nvcc may be, in order of precedence.
+
+use std::path::{Path, PathBuf};
+
+use super::{Env, Setting, Watch, files};
+
+const NVCC: &str = if cfg!(windows) { "nvcc.exe" } else { "nvcc" };
+
+/// The variables that name a compiler or a toolkit, strongest first.
+pub const VARIABLES: [&str; 6] = [
+    "CUDALOCK_NVCC",
+    "NVCC",
+    "CUDACXX",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CUDA_ROOT",
+];
+
+/// Where packages keep a toolkit, below the system's root. Later matches of one pattern are newer.
+const SYSTEM: [&str; 8] = [
+    "usr/local/cuda",
+    "usr/local/cuda-*",
+    "opt/cuda",
+    "opt/cuda-*",
+    "usr",
+    "usr/lib/cuda",
+    "opt/nvidia/hpc_sdk/Linux_*/*/cuda/*",
+    "Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*",
+];
+
+/// Where a Python environment keeps its packages.
+const SITE_PACKAGES: [&str; 2] = ["lib/python3*/*-packages", "Lib/site-packages"];
+
+/// An nvcc that a guess turned up.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub nvcc: PathBuf,
+    /// Completes "found ...", as in "on `PATH`".
+    pub origin: String,
+}
+
+/// The nvcc that a variable names: a program, or the folder of a toolkit in any layout.
+pub fn named_by(env: &Env, setting: &Setting) -> Result<PathBuf, String> {
+    let path = env.path(&setting.value);
+    if path.is_dir() {
+        let direct = Some(path.join(NVCC)).filter(|it| it.is_file());
+        return direct
+            .or_else(|| in_prefix(env, &path).into_iter().next())
+            .ok_or_else(|| format!("there is no {}", path.join("bin").join(NVCC).display()));
+    }
+    env.program(&setting.value).ok_or_else(|| {
+        if path.exists() {
+            format!("{} is not a program that can be run", path.display())
+        } else {
+            env.watch(Watch::Absent(path.clone()));
+            format!("{} does not exist", path.display())
+        }
+    })
+}
+
+/// Every nvcc in a toolkit's folder, a conda environment or a Python environment.
+fn in_prefix(env: &Env, prefix: &Path) -> Vec<PathBuf> {
+    let plain = [
+        prefix.join("bin").join(NVCC),
+        prefix.join("Library/bin").join(NVCC),
+    ];
+    if !plain[0].exists() {
+        env.watch(Watch::Absent(plain[0].clone()));
+    }
+    let sites = SITE_PACKAGES
+        .iter()
+        .flat_map(|pattern| files::glob(prefix, pattern));
+    let wheels = sites
+        .chain([prefix.to_owned()])
+        .flat_map(|site| in_wheels(&site));
+    plain
+        .into_iter()
+        .filter(|it| it.is_file())
+        .chain(wheels)
+        .collect()
+}
+
+fn in_wheels(site_packages: &Path) -> Vec<PathBuf> {
+    let mut found = files::glob(site_packages, &format!("nvidia/cu*/bin/{NVCC}"));
+    files::sort_newest_first(&mut found);
+    found
+}
+
+/// The guesses, and words for every place that was tried.
+#[derive(Debug, Default)]
+pub struct Guesses {
+    pub places: Vec<Place>,
+    pub tried: Vec<String>,
+}
+
+impl Guesses {
+    /// `runtime` is the libcudart that the build is tied to, if any; its toolkit may be beside it.
+    pub fn make(env: &Env, runtime: Option<&Path>) -> Self {
+        let mut guesses = Self::default();
+        guesses.add(env.programs("nvcc"), "on `PATH`".to_owned());
+        for nvcc in env
+            .folders("PATH")
+            .iter()
+            .map(|it| it.join(NVCC))
+            .filter(|it| !it.exists())
+        {
+            env.watch(Watch::Absent(nvcc));
+        }
+
+        for variable in ["VIRTUAL_ENV", "CONDA_PREFIX"] {
+            if let Some(prefix) = env.setting(variable) {
+                guesses.add(
+                    in_prefix(env, &env.path(&prefix.value)),
+                    format!("in the environment {prefix}"),
+                );
+            }
+        }
+        let python = env.program("python3").or_else(|| env.program("python"));
+        let prefix = python.and_then(|it| Some(it.parent()?.parent()?.to_owned()));
+        let user = env.home().map(|home| home.join(".local"));
+        let prefixes = prefix
+            .into_iter()
+            .chain(user)
+            .chain([env.system("usr/local")]);
+        let sites = prefixes
+            .flat_map(|prefix| SITE_PACKAGES.map(|it| files::glob(&prefix, it)))
+            .flatten();
+        let wheels = env
+            .folders("PYTHONPATH")
+            .into_iter()
+            .chain(sites)
+            .flat_map(|it| in_wheels(&it));
+        guesses.add(wheels.collect(), "among Python's packages".to_owned());
+
+        if let Some(runtime) = runtime {
+            // `lib/..`, or `targets/x86_64-linux/lib/../../..`
+            let roots = [2, 4]
+                .into_iter()
+                .filter_map(|up| runtime.ancestors().nth(up));
+            let beside = roots
+                .map(|root| root.join("bin").join(NVCC))
+                .filter(|it| it.is_file());
+            guesses.add(beside.collect(), "beside the runtime".to_owned());
+        }
+
+        let mut system = Vec::new();
+        for pattern in SYSTEM {
+            let mut found = files::glob(&env.system(""), &format!("{pattern}/bin/{NVCC}"));
+            files::sort_newest_first(&mut found);
+            if found.is_empty() && !files::is_pattern(pattern) {
+                env.watch(Watch::Absent(env.system(pattern).join("bin").join(NVCC)));
+            }
+            system.extend(found);
+        }
+        guesses.add(
+            system,
+            "in a usual place (/usr/local/cuda*, /opt/cuda*, /usr, the HPC SDK)".to_owned(),
+        );
+        guesses
+    }
+
+    pub fn add(&mut self, found: Vec<PathBuf>, origin: String) {
+        for nvcc in found {
+            let real = files::real(&nvcc);
+            if !self
+                .places
+                .iter()
+                .any(|known| files::real(&known.nvcc) == real)
+            {
+                self.places.push(Place {
+                    nvcc,
+                    origin: origin.clone(),
+                });
+            }
+        }
+        self.tried.push(origin);
+    }
+}

@@ -1,0 +1,247 @@
+//! nvcc's command line: the flags that change what cudalock must judge, picked out from the rest.
+
+use crate::model::{Arch, Bare, Request, text};
+
+/// Splits a variable or an options file into arguments. Quotes keep spaces, and are removed unless
+/// they are part of a macro's value.
+pub fn words(line: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    let (mut word, mut quote, mut escaped) = (String::new(), None, false);
+    for c in line.chars() {
+        let in_define = word.starts_with("-D") && word.contains('=');
+        match c {
+            '"' | '\'' if escaped => word.push(c),
+            '"' | '\'' if quote.is_none_or(|open| open == c) => {
+                quote = if quote.is_none() { Some(c) } else { None };
+                word.extend(in_define.then_some(c));
+            }
+            _ if c.is_whitespace() && quote.is_none() => words.push(std::mem::take(&mut word)),
+            _ => word.push(c),
+        }
+        escaped = c == '\\' && !escaped;
+    }
+    words.push(word);
+    words.retain(|word| !word.is_empty());
+    words
+}
+
+/// Flags, sorted by what they mean to cudalock.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Flags {
+    pub ccbin: Option<String>,
+    pub targets: Option<Request>,
+    pub includes: Vec<String>,
+    pub options_files: Vec<String>,
+    pub rdc: bool,
+    /// Those that go to nvcc as they are.
+    pub rest: Vec<String>,
+}
+
+/// Flags whose next argument belongs to another tool, however much it looks like one of nvcc's.
+const FORWARDING: [&str; 13] = [
+    "-Xcompiler",
+    "--compiler-options",
+    "-Xlinker",
+    "--linker-options",
+    "-Xptxas",
+    "--ptxas-options",
+    "-Xnvlink",
+    "--nvlink-options",
+    "-Xarchive",
+    "--archive-options",
+    "-Xfatbin",
+    "-Xcudafe",
+    "-Xcicc",
+];
+
+/// Flags that would change what kind of file nvcc writes, or where.
+const OURS: [&str; 14] = [
+    "-o",
+    "--output-file",
+    "-ptx",
+    "--ptx",
+    "-cubin",
+    "--cubin",
+    "-fatbin",
+    "--fatbin",
+    "-E",
+    "-lib",
+    "--lib",
+    "-MF",
+    "-keep-dir",
+    "--keep-dir",
+];
+
+impl Flags {
+    /// Sorts `args`. The error names the flag at fault.
+    pub fn parse(args: &[String]) -> Result<Self, String> {
+        let mut flags = Self::default();
+        let (mut arch, mut code) = (None, None);
+        let mut args = args.iter().map(String::as_str);
+        while let Some(arg) = args.next() {
+            let (name, attached) = match arg.split_once(['=', ' ']) {
+                _ if arg.starts_with("-I") && arg.len() > 2 => {
+                    ("-I", Some(arg[2..].trim_start_matches(['=', ' '])))
+                }
+                Some((name, value)) => (name, Some(value.trim_start())),
+                None => (arg, None),
+            };
+            let mut value = || {
+                attached
+                    .or_else(|| args.next())
+                    .ok_or(format!("`{arg}` lacks its value"))
+            };
+            match name {
+                "-ccbin" | "--compiler-bindir" => {
+                    flags.ccbin = Some(text::unwrap(value()?).to_owned())
+                }
+                "-arch" | "--gpu-architecture" => arch = Some(value()?),
+                "-code" | "--gpu-code" => code = Some(value()?),
+                "-gencode" | "--generate-code" => flags.add_targets(value()?)?,
+                "-I" | "--include-path" => flags.includes.extend(paths(value()?)),
+                "-optf" | "--options-file" => flags.options_files.extend(paths(value()?)),
+                "-rdc" | "--relocatable-device-code" => flags.rdc = value()? == "true",
+                "-dc" | "--device-c" => flags.rdc = true,
+                // cudalock supplies these itself, where they apply.
+                "-t" | "--threads" => drop(value()?),
+                _ if name.strip_prefix("-t").and_then(text::number).is_some() => {}
+                "-c" | "--compile" | "-fPIC" | "-fpic" | "-MD" | "-MMD" | "" => {}
+                _ if OURS.contains(&name) => {
+                    return Err(format!(
+                        "`{name}` would change what nvcc writes, which `compile` and its kin decide"
+                    ));
+                }
+                _ if FORWARDING.contains(&name) => {
+                    let value = value()?;
+                    flags.rest.extend([name.to_owned(), value.to_owned()]);
+                }
+                _ => flags.rest.push(arg.to_owned()),
+            }
+        }
+        match (arch, code) {
+            (_, Some(code)) => flags.add_targets(code)?,
+            (Some(arch), None) => flags.add_arch(arch)?,
+            (None, None) => {}
+        }
+        Ok(flags)
+    }
+
+    fn add_targets(&mut self, list: &str) -> Result<(), String> {
+        let request = Request::parse(list, Bare::Sass)?;
+        self.targets.get_or_insert_default().extend(&request);
+        Ok(())
+    }
+
+    /// `-arch=sm_80` alone stands for machine code and PTX.
+    fn add_arch(&mut self, arch: &str) -> Result<(), String> {
+        match Arch::parse(arch) {
+            Some(_) if arch.starts_with("sm") => self.add_targets(&format!("{arch}+PTX")),
+            _ => self.add_targets(arch),
+        }
+    }
+
+    /// Whether any of `names` is among the flags that go to nvcc, or inside one for another tool.
+    pub fn has(&self, names: &[&str]) -> bool {
+        let mut parts = self.rest.iter().flat_map(|arg| arg.split([',', ' ']));
+        parts.any(|part| names.contains(&part))
+    }
+}
+
+/// The folders that `-I`, `-isystem` and their kin name in `args`, for nvcc or for its host compiler.
+pub fn header_folders(args: &[String]) -> Vec<String> {
+    let mut folders = Vec::new();
+    let mut parts = args.iter().flat_map(|arg| match arg.split_once(" -") {
+        Some(_) => words(arg),
+        None => arg.split(',').map(str::to_owned).collect(),
+    });
+    while let Some(part) = parts.next() {
+        let names = [
+            "-I",
+            "-isystem",
+            "-iquote",
+            "-idirafter",
+            "--system-include",
+        ];
+        match names.iter().find_map(|name| part.strip_prefix(name)) {
+            Some("") => folders.extend(parts.find(|next| !FORWARDING.contains(&next.as_str()))),
+            Some(attached) => folders.push(attached.trim_start_matches(['=', ' ']).to_owned()),
+            None => {}
+        }
+    }
+    folders
+}
+
+/// nvcc splits a list of paths at commas, unless it is quoted.
+fn paths(value: &str) -> Vec<String> {
+    if value.starts_with('"') {
+        vec![text::unwrap(value).to_owned()]
+    } else {
+        value.split(',').map(str::to_owned).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Flags {
+        Flags::parse(&words(line)).unwrap()
+    }
+
+    #[test]
+    fn quotes_keep_spaces() {
+        let line = r#" -ccbin "/my gcc/g++"  -DA="b c" -DB=\"x\" "#;
+        assert_eq!(
+            words(line),
+            ["-ccbin", "/my gcc/g++", r#"-DA="b c""#, r#"-DB=\"x\""#]
+        );
+    }
+
+    #[test]
+    fn targets_mean_what_they_mean_to_nvcc() {
+        for (line, targets) in [
+            ("-arch=sm_80", "8.0+PTX"),
+            ("-arch compute_80", "compute_80"),
+            ("--gpu-architecture=compute_80 -code=sm_80,sm_86", "8.0;8.6"),
+            (
+                "-gencode arch=compute_90a,code=sm_90a -gencode=arch=compute_80,code=[compute_80]",
+                "compute_80;9.0a",
+            ),
+        ] {
+            assert_eq!(
+                parse(line).targets.unwrap().targets.to_string(),
+                targets,
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
+    fn another_tools_flags_are_left_alone() {
+        let flags = parse("-Xptxas -arch=sm_50 -Xcompiler=-I/x -I/a=b,/c -ccbin=/g++ -t0 -O2");
+        assert_eq!(
+            flags.rest,
+            ["-Xptxas", "-arch=sm_50", "-Xcompiler", "-I/x", "-O2"]
+        );
+        assert_eq!(flags.includes, ["/a=b", "/c"]);
+        assert_eq!(
+            (flags.ccbin.as_deref(), flags.targets),
+            (Some("/g++"), None)
+        );
+    }
+
+    #[test]
+    fn header_folders_are_found_behind_any_flag() {
+        let args = words(
+            "-isystem=/a -Xcompiler -iquote -Xcompiler /b -Xcompiler -O2,-I/c -Xcompiler '-g -I /d'",
+        );
+        assert_eq!(header_folders(&args), ["/a", "/b", "/c", "/d"]);
+    }
+
+    #[test]
+    fn a_flag_that_cannot_work_is_named() {
+        let error = |line| Flags::parse(&words(line)).unwrap_err();
+        assert_eq!(error("-O3 -ccbin"), "`-ccbin` lacks its value");
+        assert!(error("--ptx").starts_with("`--ptx` would change"));
+    }
+}
