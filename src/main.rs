@@ -2,6 +2,8 @@
 //!
 //! All that is known of CUDA is in the `cudalock` library.
 
+mod doctor;
+mod install;
 mod output;
 
 use std::ffi::OsString;
@@ -26,6 +28,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show this machine's toolkits, runtimes, driver and GPUs, and what a build would pick
+    Doctor,
+    /// Fetch a CUDA toolkit from NVIDIA's own packages, with no root, and print its nvcc's path
+    Install(install::Arguments),
     /// Print a script that completes `cargo-cudalock` in a shell
     Completions {
         #[arg(ignore_case = true)]
@@ -42,6 +48,8 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse_from(words);
     let output = Output::new(arguments.format);
     let status = match arguments.command {
+        Command::Doctor => doctor::run(&output),
+        Command::Install(arguments) => install::run(&arguments, &output),
         Command::Completions { shell } => completions(shell, &output),
     };
     output.finish(status)
