@@ -1,0 +1,63 @@
+//! A build script that takes its builder calls as arguments, such as `file=k.cu compile=kernels`.
+
+use cudalock::{Build, Config};
+
+fn show(config: &Config) {
+    println!("release={}", config.release());
+    println!("nvcc={}", config.nvcc().display());
+    println!("host_compiler={}", config.host_compiler().display());
+    println!("archs={}", config.archs());
+    if let Some(path) = config.cudart() {
+        println!("cudart={}", path.display());
+    }
+}
+
+fn main() {
+    let mut build = Build::new();
+    for argument in std::env::args().skip(1) {
+        let (call, value) = argument.split_once('=').unwrap_or((&argument, ""));
+        let (first, second) = value.split_once('=').unwrap_or((value, ""));
+        let artifacts = match call {
+            "compile" => build.compile(value),
+            "compile_ptx" => build.compile_ptx(value),
+            "compile_cubin" => build.compile_cubin(value),
+            "compile_fatbin" => build.compile_fatbin(value),
+            "try_compile" => match build.try_compile(value) {
+                Ok(artifacts) => artifacts,
+                Err(error) => return println!("returned={}", error.code()),
+            },
+            "resolve" => {
+                show(&build.resolve().unwrap_or_else(|error| error.exit()));
+                continue;
+            }
+            "embed_runtime_path" => {
+                cudalock::embed_runtime_path();
+                continue;
+            }
+            _ => {
+                match call {
+                    "file" => build.file(value),
+                    "file_for" => build.file_for(first, second),
+                    "file_with" => build.file_with(first, second.split(' ')),
+                    "include" => build.include(value),
+                    "define" => build.define(first, Some(second).filter(|_| first != value)),
+                    "flag" => build.flag(value),
+                    "std" => build.std(value),
+                    "debug" => build.debug(true),
+                    "rdc" => build.rdc(true),
+                    "cudart" => build.cudart(value),
+                    "loaded_by" => build.loaded_by(value),
+                    "archs" => build.archs(value),
+                    "supported_archs" => build.supported_archs(value),
+                    "require" => build.require(value),
+                    "library" => build.library(value),
+                    _ => panic!("there is no call `{call}`"),
+                };
+                continue;
+            }
+        };
+        if let Some(config) = artifacts.config() {
+            show(config);
+        }
+    }
+}
