@@ -4,6 +4,8 @@ mod arch;
 mod code;
 mod driver;
 mod finding;
+#[cfg(feature = "command")]
+pub mod fleet;
 pub mod known;
 mod policy;
 mod release;

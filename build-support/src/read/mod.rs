@@ -1,7 +1,13 @@
 //! Parsers: bytes or text in, facts out. They open no files, and trust no offset or size.
 
+#[cfg(feature = "command")]
+pub mod contents;
 pub mod cudart;
+#[cfg(feature = "command")]
+pub mod demangle;
 pub mod depfile;
+#[cfg(feature = "command")]
+pub mod device;
 pub mod elf;
 pub mod entry;
 pub mod fields;
@@ -11,6 +17,8 @@ pub mod nvcc;
 pub mod record;
 pub mod stamp;
 pub mod symbols;
+#[cfg(feature = "command")]
+pub mod wheel;
 
 /// Where `needle` first occurs in `haystack`.
 ///

@@ -1,5 +1,7 @@
 //! A model of glibc's loader, from ld.so(8) and its source. It reads files and runs none.
 
+#[cfg(feature = "command")]
+pub mod binding;
 mod image;
 mod process;
 mod root;

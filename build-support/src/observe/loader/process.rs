@@ -178,6 +178,22 @@ impl Process {
         }
     }
 
+    /// What `needed_by` would get if it opened `name` itself.
+    pub fn would_open(
+        &self,
+        loader: &Loader,
+        name: &str,
+        needed_by: FileId,
+    ) -> Option<(Place, Rc<Image>)> {
+        match self.named(name).map(|it| &self.files[it]) {
+            Some(file) => Some((file.place.clone(), Rc::clone(&file.image))),
+            None => self
+                .find(loader, name, needed_by)
+                .ok()
+                .map(|it| (it.place, it.image)),
+        }
+    }
+
     fn find(&self, loader: &Loader, name: &str, needed_by: FileId) -> Result<Hit, Trail> {
         if name.contains('/') {
             let path = loader.expand(name.as_bytes(), self.origin(needed_by));

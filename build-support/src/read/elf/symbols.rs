@@ -137,6 +137,10 @@ impl<'a> Symbols<'a> {
         self.versions.values().copied()
     }
 
+    pub fn has_versions(&self) -> bool {
+        !self.tables.version_definitions.is_empty()
+    }
+
     /// The names of all that the file exports. This reads the whole table.
     pub fn exports(&self) -> Vec<&'a str> {
         let entries = (0..self.count().unwrap_or(0)).map_while(|index| self.entry(index));

@@ -1,0 +1,86 @@
+//! Cubins: machine code for one target, in an ELF file.
+
+use super::{Entry, Kind, Module, Packing};
+use crate::model::{Arch, Capability, Release, Suffix, text};
+use crate::read::elf::{self, Machine};
+use crate::read::{find, u16_at, u32_at, u64_at};
+
+/// The word after `lead`, of letters, digits and dots.
+fn word_after<'a>(bytes: &'a [u8], lead: &[u8]) -> Option<&'a str> {
+    let rest = &bytes[find(bytes, lead)? + lead.len()..];
+    let length = rest
+        .iter()
+        .position(|&it| !it.is_ascii_alphanumeric() && it != b'.')?;
+    std::str::from_utf8(&rest[..length]).ok()
+}
+
+/// The release in `Cuda compilation tools, release 13.2, V13.2.51`.
+pub fn banner(bytes: &[u8]) -> Option<Release> {
+    Release::parse(word_after(bytes, b"Cuda compilation tools, release ")?).ok()
+}
+
+/// The release that made a cubin, from as much of its start as has been unpacked.
+///
+/// Up to 12.9 it is `e_version`. Later that is 1, and `.note.nv.tkinfo` holds ptxas's banner.
+pub fn release(cubin: &[u8]) -> Option<Release> {
+    match u32_at(cubin, 20)? {
+        version @ 70..130 => Some(Release::new(version / 10, version % 10)),
+        _ => banner(cubin),
+    }
+}
+
+pub fn is_blank(cubin: &[u8]) -> bool {
+    let holds_something = |section: &elf::Section| {
+        let names: [&[u8]; 3] = [b".text.", b".nv.global", b".nv.constant"];
+        names.iter().any(|name| section.name.starts_with(name))
+    };
+    elf::sections(cubin).is_ok_and(|sections| !sections.iter().any(holds_something))
+}
+
+/// The cubin at the start of `bytes`, and its length.
+pub fn parse(bytes: &[u8]) -> Option<(Module<'_>, usize)> {
+    const ACCELERATED: u32 = 0x800;
+    if u16_at(bytes, 18)? != Machine::CUDA.0 {
+        return None;
+    }
+    let table_end = |start, entry_size, count| {
+        let size = usize::from(u16_at(bytes, entry_size)?) * usize::from(u16_at(bytes, count)?);
+        (u64_at(bytes, start)? as usize).checked_add(size)
+    };
+    let length = table_end(32, 54, 56)?.max(table_end(40, 58, 60)?);
+    let payload = bytes.get(..length)?;
+
+    // The flags were laid out anew in ABI 8, which keeps the suffix with ptxas's command line.
+    let flags = u32_at(payload, 48)?;
+    let arch = if payload[8] >= 8 {
+        let number = flags >> 8 & 0xff;
+        let named = word_after(payload, b"-arch sm_");
+        let named = named.filter(|it| text::leading_number(it) == Some(number));
+        named
+            .and_then(Arch::parse)
+            .unwrap_or(Capability::from_number(number).into())
+    } else {
+        Arch {
+            capability: Capability::from_number(flags & 0xff),
+            suffix: if flags & ACCELERATED != 0 {
+                Suffix::Specific
+            } else {
+                Suffix::None
+            },
+        }
+    };
+    let entries = vec![Entry {
+        kind: Kind::Sass,
+        arch,
+        packing: Packing::None,
+        unpacked_size: length,
+        payload,
+    }];
+    Some((
+        Module {
+            form: "cubin",
+            entries,
+        },
+        length,
+    ))
+}
