@@ -133,6 +133,14 @@ impl<'a> Contents<'a> {
     }
 }
 
+/// Whether an ELF file has stamps. This reads far less of it than [`Contents::read`].
+pub fn is_stamped(bytes: &[u8]) -> bool {
+    let sections = elf::sections(bytes).unwrap_or_default();
+    sections
+        .iter()
+        .any(|it| it.name == stamp::SECTION.as_bytes())
+}
+
 /// The ELF objects in an archive, with their names.
 pub fn objects_in(bytes: &[u8]) -> Result<Vec<(String, &[u8])>> {
     const CUT_SHORT: &str = "it is an archive that is cut short or damaged";

@@ -9,7 +9,7 @@ use super::{Env, Watch};
 use crate::model::{Code, Finding, Release, text};
 use crate::read::cudart;
 use crate::read::elf::{self, Identity, Machine};
-pub use python::{Packages, file_name};
+pub use python::{Packages, file_name, is_interpreter};
 
 /// A host at the moment when it opens an extension.
 #[derive(Clone)]
@@ -197,7 +197,7 @@ pub fn runtimes_in(root: &Root, folders: &[PathBuf]) -> Vec<(PathBuf, Release)> 
 
 /// The shared runtime that the host at `path` loads, or else the one that the file contains.
 pub fn runtime(env: &Env, path: &Path) -> Result<HostRuntime, Finding> {
-    let root = Root::new(&env.system(""));
+    let root = Root::of_machine(env);
     env.watch(Watch::Tool(path.to_owned()));
     let contained = |path: &Path, release| HostRuntime {
         path: path.to_owned(),

@@ -54,7 +54,7 @@ impl Packages {
         let version = version_in(version.unwrap_or(file_name(&real)));
 
         let mut packages = Self::default();
-        if !root.is_image() || env.is_isolated() {
+        if !root.is_image() {
             packages.folders = env.folders("PYTHONPATH");
         }
         let mut add = |prefix: &Path| packages.add_prefix(root, prefix, version.as_deref());

@@ -47,7 +47,7 @@ pub struct Found {
 
 /// The file that the loader would take for a fresh program, or sentences for the places tried.
 pub fn find(env: &Env, query: &Query) -> Result<Found, Vec<String>> {
-    let root = Root::new(&env.system(""));
+    let root = Root::of_machine(env);
     let mut loader = Loader::new(env, &root, query.machine);
     loader.left_out = query.leave_out.to_vec();
     let place = |folder: &PathBuf| Place {
@@ -93,7 +93,7 @@ pub struct Loader<'a> {
 impl<'a> Loader<'a> {
     pub fn new(env: &'a Env, root: &'a Root, machine: Machine) -> Self {
         let variable = |name| env.raw(name).unwrap_or_default().as_encoded_bytes();
-        let listed = root.open(&root.enter("/etc/ld.so.preload")).ok();
+        let listed = root.open(&root.system("/etc/ld.so.preload")).ok();
         let lists = [
             variable("LD_PRELOAD"),
             listed.as_deref().unwrap_or_default(),

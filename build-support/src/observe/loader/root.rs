@@ -8,6 +8,7 @@ use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use crate::observe::Env;
 use crate::observe::file::Bytes;
 
 /// Linux gives up on a path after this many links.
@@ -16,6 +17,8 @@ const MOST_LINKS: usize = 40;
 #[derive(Clone, Debug)]
 pub struct Root {
     top: PathBuf,
+    /// Where the loader's own files and default folders are. Tests move these alone.
+    system: PathBuf,
     wheels: Vec<Unpacked>,
 }
 
@@ -29,12 +32,28 @@ struct Unpacked {
 }
 
 impl Root {
-    /// The files below `top`, which is `/` for this machine's.
-    pub fn new(top: &Path) -> Self {
+    pub fn of_machine(env: &Env) -> Self {
         Self {
-            top: top.canonicalize().unwrap_or_else(|_| top.to_owned()),
+            top: "/".into(),
+            system: env.system(""),
             wheels: Vec::new(),
         }
+    }
+
+    /// The files of the image that is unpacked in `top`.
+    pub fn of_image(top: &Path) -> io::Result<Self> {
+        let top = top.canonicalize()?;
+        fs::read_dir(&top)?;
+        Ok(Self {
+            system: top.clone(),
+            top,
+            wheels: Vec::new(),
+        })
+    }
+
+    /// One of the loader's own files or default folders.
+    pub fn system(&self, path: &str) -> PathBuf {
+        self.system.join(path.trim_start_matches('/'))
     }
 
     /// Whether these are an image's files and not this machine's.
@@ -169,7 +188,7 @@ mod tests {
         symlink(outside.join("secret"), top.join("absolute")).unwrap();
         symlink("loop", top.join("loop")).unwrap();
 
-        let root = Root::new(&top);
+        let root = Root::of_image(&top).unwrap();
         let resolve = |path| root.resolve(&root.enter(path)).ok();
         assert_eq!(resolve("/../lib/../lib"), Some(top.join("usr/lib")));
         for path in ["/lib/up", "/absolute", "/../secret", "/loop"] {

@@ -150,7 +150,7 @@ impl Loader<'_> {
         let mut places = paths.rpath.clone();
         places.extend(library_path.into_iter().map(placed(Origin::LibraryPath)));
         places.extend_from_slice(&paths.runpath);
-        places.push(placed(Origin::Cache)(self.root.enter(CACHE)));
+        places.push(placed(Origin::Cache)(self.root.system(CACHE)));
         let defaults = &self.system.default_folders;
         if !paths.shuns_default_folders {
             places.extend(defaults.iter().cloned().map(placed(Origin::Default)));

@@ -28,7 +28,7 @@ impl System {
             Machine::AARCH64 => "/lib/ld-linux-aarch64.so.1",
             _ => "/lib64/ld64.so.2",
         };
-        let loader = root.open(&root.enter(loader)).ok();
+        let loader = root.open(&root.system(loader)).ok();
         let loader = loader.as_deref().unwrap_or_default();
         let folders = built_in_folders(loader).unwrap_or_else(|| {
             let multiarch = format!("lib/{machine}-linux-gnu");
@@ -38,10 +38,10 @@ impl System {
         let lib = folders[0].trim_start_matches("/usr").trim_matches('/');
         Self {
             machine,
-            default_folders: folders.iter().map(|folder| root.enter(folder)).collect(),
+            default_folders: folders.iter().map(|folder| root.system(folder)).collect(),
             subfolders: subfolders(machine, glibc_minor(loader).unwrap_or(u32::MAX)),
             lib: lib.to_owned(),
-            cache: root.open(&root.enter(CACHE)).ok(),
+            cache: root.open(&root.system(CACHE)).ok(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Cubins: machine code for one target, in an ELF file.
 
-use super::{Entry, Kind, Module, Packing};
+use super::{Container, Entry, Kind, Module, Packing};
 use crate::model::{Arch, Capability, Release, Suffix, text};
 use crate::read::elf::{self, Machine};
 use crate::read::{find, u16_at, u32_at, u64_at};
@@ -78,7 +78,7 @@ pub fn parse(bytes: &[u8]) -> Option<(Module<'_>, usize)> {
     }];
     Some((
         Module {
-            form: "cubin",
+            container: Container::Cubin,
             entries,
         },
         length,

@@ -15,7 +15,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Entry, Kind, MOST_ENTRIES, Module, Packing};
+use super::{Container, Entry, Kind, MOST_ENTRIES, Module, Packing};
 use crate::model::{Arch, Capability, Suffix};
 use crate::read::{u16_at, u32_at, u64_at};
 
@@ -64,8 +64,8 @@ pub fn parse(bytes: &[u8]) -> Result<(Module<'_>, usize)> {
         entries.push(entry);
         rest = after;
     }
-    let form = "fatbin";
-    Ok((Module { form, entries }, header_size + size))
+    let container = Container::Fatbin;
+    Ok((Module { container, entries }, header_size + size))
 }
 
 fn entry(bytes: &[u8]) -> Option<(Entry<'_>, &[u8])> {

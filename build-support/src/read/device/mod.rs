@@ -45,11 +45,30 @@ pub struct Entry<'a> {
     payload: &'a [u8],
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Container {
+    /// A fatbin that nvcc's own start-up code hands to the runtime.
+    Registered,
+    /// One that the program loads itself, as it does the other two.
+    Fatbin,
+    Cubin,
+    Ptx,
+}
+
+impl Container {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Registered | Self::Fatbin => "fatbin",
+            Self::Cubin => "cubin",
+            Self::Ptx => "PTX module",
+        }
+    }
+}
+
 /// What the driver loads as one: it picks a single entry for the GPU.
 #[derive(Clone, Debug)]
 pub struct Module<'a> {
-    /// "fatbin", "cubin" or "PTX".
-    pub form: &'static str,
+    pub container: Container,
     pub entries: Vec<Entry<'a>>,
 }
 
@@ -155,9 +174,14 @@ pub fn in_sections<'a>(sections: &[Section<'a>], is_linked: bool) -> Result<Vec<
         // Relocatable code is still there after the device link, which has taken what it needs.
         if section.name == b".nv_fatbin" || (section.name == b"__nv_relfatbin" && !is_linked) {
             let name = String::from_utf8_lossy(section.name);
-            modules.extend(
-                fatbin::all(section.data).with_context(|| format!("its {name} is damaged"))?,
-            );
+            let fatbins = fatbin::all(section.data);
+            for module in fatbins.with_context(|| format!("its {name} is damaged"))? {
+                let container = Container::Registered;
+                modules.push(Module {
+                    container,
+                    ..module
+                });
+            }
         } else if is_data(section) {
             modules.extend(embedded(section.data));
         }

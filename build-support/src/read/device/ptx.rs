@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Entry, Kind, Module, Packing};
+use super::{Container, Entry, Kind, Module, Packing};
 use crate::model::{Arch, text};
 use crate::read::find;
 
@@ -31,7 +31,7 @@ fn module(kind: Kind, arch: Arch, payload: &[u8]) -> Module<'_> {
         payload,
     }];
     Module {
-        form: "PTX",
+        container: Container::Ptx,
         entries,
     }
 }
