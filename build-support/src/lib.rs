@@ -29,6 +29,8 @@
 #![cfg_attr(feature = "command", allow(missing_docs))]
 
 mod build;
+#[cfg(feature = "command")]
+mod gate;
 mod judge;
 mod model;
 mod observe;
@@ -44,6 +46,9 @@ pub use model::{Finding, Level, Release, Targets};
 pub mod internal {
     pub mod build {
         pub use crate::build::*;
+    }
+    pub mod gate {
+        pub use crate::gate::*;
     }
     pub mod judge {
         pub use crate::judge::*;

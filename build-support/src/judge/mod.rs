@@ -2,6 +2,8 @@
 
 pub mod crates;
 pub mod failure;
+#[cfg(feature = "command")]
+pub mod gate;
 pub mod gencode;
 pub mod history;
 pub mod launch;

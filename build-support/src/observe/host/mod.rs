@@ -5,11 +5,11 @@ mod python;
 use std::path::{Path, PathBuf};
 
 use super::loader::{FileId, Loader, Process, Root, Unusable, Visibility};
-use super::{Env, Watch};
+use super::{Env, Watch, files};
 use crate::model::{Code, Finding, Release, text};
 use crate::read::cudart;
 use crate::read::elf::{self, Identity, Machine};
-pub use python::{Packages, file_name, is_interpreter};
+pub use python::{Packages, is_interpreter};
 
 /// A host at the moment when it opens an extension.
 #[derive(Clone)]
@@ -110,23 +110,23 @@ impl Host {
         // Where its search paths fail, torch looks in NVIDIA's wheels itself.
         self.process.package_folders = packages.nvidia_folders(loader.root);
         let dependencies = torch.join("lib/libtorch_global_deps.so");
-        let mut files = Vec::new();
+        let mut opened = Vec::new();
         // Before it had that library, torch made all of its symbols global.
         let mut visibility = Visibility::Global;
         if loader.root.exists(&dependencies) {
-            files.push((dependencies, Visibility::Global));
+            opened.push((dependencies, Visibility::Global));
             visibility = Visibility::Local;
         }
         let is_module =
-            |it: &PathBuf| file_name(it).starts_with("_C.") && file_name(it).ends_with(".so");
+            |it: &PathBuf| files::name(it).starts_with("_C.") && files::name(it).ends_with(".so");
         let entries = loader.root.list(&torch).unwrap_or_default();
-        files.extend(
+        opened.extend(
             entries
                 .into_iter()
                 .find(is_module)
                 .map(|it| (it, visibility)),
         );
-        for (path, visibility) in files {
+        for (path, visibility) in opened {
             self.open(loader, &path, visibility)
                 .map_err(|why| match why {
                     Unusable::Broken(reason) => invalid(&path, reason),
@@ -185,7 +185,7 @@ pub fn runtimes_in(root: &Root, folders: &[PathBuf]) -> Vec<(PathBuf, Release)> 
     {
         let is_known =
             |(known, _): &(PathBuf, _)| root.resolve(known).ok() == root.resolve(&path).ok();
-        if cudart::is_name(file_name(&path))
+        if cudart::is_name(files::name(&path))
             && !runtimes.iter().any(is_known)
             && let Some(release) = root.open(&path).ok().and_then(|it| cudart::release(&it))
         {

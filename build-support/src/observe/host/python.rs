@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::model::text;
-use crate::observe::Env;
 use crate::observe::loader::Root;
+use crate::observe::{Env, files};
 
 /// The folders that an interpreter imports from, in order.
 #[derive(Clone, Debug, Default)]
@@ -12,13 +12,9 @@ pub struct Packages {
     pub folders: Vec<PathBuf>,
 }
 
-pub fn file_name(path: &Path) -> &str {
-    path.file_name().and_then(|it| it.to_str()).unwrap_or("")
-}
-
 /// Whether the program at `path` goes by an interpreter's name: `python`, `python3.12`, `pypy3`.
 pub fn is_interpreter(path: &Path) -> bool {
-    let name = file_name(path);
+    let name = files::name(path);
     let version = name.strip_prefix("python").or(name.strip_prefix("pypy"));
     version.is_some_and(|it| it.chars().all(|c| c.is_ascii_digit() || ".dmt".contains(c)))
 }
@@ -51,7 +47,7 @@ impl Packages {
             Some(value.trim())
         };
         let version = value("version").or(value("version_info"));
-        let version = version_in(version.unwrap_or(file_name(&real)));
+        let version = version_in(version.unwrap_or(files::name(&real)));
 
         let mut packages = Self::default();
         if !root.is_image() {
@@ -82,7 +78,7 @@ impl Packages {
 
     /// The packages that the file at `path` is installed among, if any.
     pub fn around(path: &Path) -> Self {
-        let is_site = |it: &&Path| matches!(file_name(it), "site-packages" | "dist-packages");
+        let is_site = |it: &&Path| matches!(files::name(it), "site-packages" | "dist-packages");
         Self {
             folders: Vec::from_iter(path.ancestors().find(is_site).map(Path::to_owned)),
         }
@@ -91,7 +87,7 @@ impl Packages {
     fn add_prefix(&mut self, root: &Root, prefix: &Path, version: Option<&str>) {
         for lib in ["lib", "lib64"] {
             for folder in root.list(&prefix.join(lib)).unwrap_or_default() {
-                let own = version_in(file_name(&folder));
+                let own = version_in(files::name(&folder));
                 let fits = version.is_none() || own.is_none() || own.as_deref() == version;
                 if is_interpreter(&folder) && fits {
                     self.add_site(root, &folder.join("site-packages"));
@@ -107,7 +103,10 @@ impl Packages {
             return;
         };
         let mut folders = vec![site.to_owned()];
-        for file in entries.iter().filter(|it| file_name(it).ends_with(".pth")) {
+        for file in entries
+            .iter()
+            .filter(|it| files::name(it).ends_with(".pth"))
+        {
             for line in read_text(root, file).unwrap_or_default().lines() {
                 match Path::new(line.trim()) {
                     path if path.is_absolute() => folders.push(root.enter(path)),

@@ -1,0 +1,134 @@
+//! The gate's verdicts on finished binaries.
+
+pub mod crates;
+pub mod driver;
+pub mod kernels;
+pub mod libraries;
+pub mod objects;
+pub mod releases;
+pub mod symbols;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use crate::model::{Arch, Release, Targets, text};
+use crate::observe::host::Host;
+use crate::observe::loader::{FileId, Process};
+use crate::read::stamp::Stamp;
+
+/// A process that has just opened a file, and how sure we are that this is how the file is used.
+pub struct Load<'a> {
+    pub process: &'a Process,
+    pub host: Option<&'a Host>,
+    /// An unstamped library that was met in a folder or wheel, or that is the host. It may be
+    /// optional, and whoever opens it may bring what it lacks.
+    pub is_plug_in: bool,
+}
+
+impl Load<'_> {
+    fn path(&self, file: FileId) -> &Path {
+        &self.process.files[file].place.path
+    }
+
+    /// The host, if it had loaded `file` before any extension.
+    fn host_with(&self, file: FileId) -> Option<&Host> {
+        self.host.filter(|host| file < host.process.files.len())
+    }
+
+    /// How `file` comes to be loaded, if another file needs it: "app -> libmid.so -> libleaf.so".
+    fn chain(&self, file: FileId) -> Option<String> {
+        let chain = self.process.chain(file);
+        let names = chain.iter().map(|&it| name(self.path(it)));
+        (chain.len() > 1).then(|| format!("loaded as {}", text::join(names, " -> ")))
+    }
+
+    /// The path of a library, and why the loader takes that file.
+    pub fn whence(&self, file: FileId) -> String {
+        let place = &self.process.files[file].place;
+        let (path, origin) = (place.path.display(), &place.origin);
+        match self.host_with(file) {
+            Some(host) if host.path == place.path => format!("{path}, which is the host"),
+            Some(host) => format!(
+                "{path}, which the host {} has already loaded, found {origin}",
+                host.path.display()
+            ),
+            None => format!("{path}, found {origin}"),
+        }
+    }
+}
+
+/// The device code of one file.
+#[derive(Default)]
+pub struct Device {
+    pub stamps: Vec<Stamp>,
+    /// The modules that hold something and that no stamp speaks for.
+    pub units: Vec<Unit>,
+    /// The releases that made the fatbins which the file hands to its runtime.
+    pub releases: BTreeSet<Release>,
+}
+
+/// One fatbin, cubin or PTX module.
+pub struct Unit {
+    /// Such as "fatbin 3 of 12".
+    pub label: String,
+    pub targets: Targets,
+    pub ptx_versions: BTreeMap<Arch, (u32, u32)>,
+    /// Whether it has entries of a kind that this cudalock does not know.
+    pub is_unfamiliar: bool,
+}
+
+impl Device {
+    /// A sentence on the nvcc that built the file at `path`, if it can be told.
+    pub fn built_by(&self, path: &Path) -> Option<String> {
+        let stamped: BTreeSet<Release> = self.stamps.iter().map(|stamp| stamp.nvcc).collect();
+        let releases = if stamped.is_empty() {
+            &self.releases
+        } else {
+            &stamped
+        };
+        let list = text::join(releases, " and ");
+        (!releases.is_empty()).then(|| format!("{} was built by nvcc {list}", name(path)))
+    }
+}
+
+/// The runtime that a file's code runs on.
+#[derive(Clone, Debug)]
+pub struct Runtime {
+    pub path: PathBuf,
+    /// `None` where it cannot be read.
+    pub release: Option<Release>,
+    /// Its path and how it comes to be the one.
+    pub whence: String,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// It is linked into the file.
+    Contained,
+    /// This host has loaded it.
+    Host(PathBuf),
+    /// `LD_LIBRARY_PATH` leads to it.
+    LibraryPath,
+    Search,
+}
+
+/// A file's name, for a message whose notes give the path.
+pub fn name(path: &Path) -> String {
+    path.file_name()
+        .unwrap_or(path.as_os_str())
+        .display()
+        .to_string()
+}
+
+/// A note for each of the first items, and one for how many more there are.
+fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> Vec<String> {
+    let mut items = items.into_iter();
+    let mut notes: Vec<String> = items.by_ref().take(most).map(|it| it.to_string()).collect();
+    match items.count() {
+        0 => {}
+        more => notes.push(format!("and {more} more")),
+    }
+    notes
+}
