@@ -2,14 +2,21 @@
 //!
 //! All that is known of CUDA is in the `cudalock` library.
 
+mod check;
 mod doctor;
+mod explain;
+mod inspect;
 mod install;
 mod output;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
+use cudalock::internal::model::text;
+use cudalock::internal::observe::Env;
 
 use output::{Format, Output, Status};
 
@@ -28,6 +35,12 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say why binaries would not load or run, without running them
+    Check(Box<check::Arguments>),
+    /// Show what is inside binaries: nvcc release, runtime release, targets and needs
+    Inspect(inspect::Arguments),
+    /// Give the cause and the cure of a finding, or of an error message
+    Explain(explain::Arguments),
     /// Show this machine's toolkits, runtimes, driver and GPUs, and what a build would pick
     Doctor,
     /// Fetch a CUDA toolkit from NVIDIA's own packages, with no root, and print its nvcc's path
@@ -48,11 +61,33 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse_from(words);
     let output = Output::new(arguments.format);
     let status = match arguments.command {
+        Command::Check(arguments) => check::run(&arguments, &output),
+        Command::Inspect(arguments) => inspect::run(&arguments, &output),
+        Command::Explain(arguments) => explain::run(&arguments, &output),
         Command::Doctor => doctor::run(&output),
         Command::Install(arguments) => install::run(&arguments, &output),
         Command::Completions { shell } => completions(shell, &output),
     };
     output.finish(status)
+}
+
+/// A path as it was typed, made absolute. Quotes and white space go only if no file has them.
+fn typed_path(env: &Env, typed: &OsStr) -> PathBuf {
+    let literal: PathBuf = env.cwd().join(typed).components().collect();
+    match typed.to_str() {
+        Some(text) if literal.symlink_metadata().is_err() => env.path(text),
+        _ => literal,
+    }
+}
+
+/// Refuses an empty path, which an unset variable leaves and which would mean the working folder.
+fn path_argument() -> impl TypedValueParser<Value = OsString> {
+    OsStringValueParser::new().try_map(|typed| {
+        if text::unwrap(&typed.to_string_lossy()).is_empty() {
+            return Err("the path is empty");
+        }
+        Ok(typed)
+    })
 }
 
 fn completions(shell: clap_complete::Shell, output: &Output) -> Status {

@@ -1,8 +1,5 @@
 //! Writing results: one list of findings, in whichever format was asked for.
 
-// Until every subcommand is here.
-#![allow(dead_code)]
-
 mod github;
 pub mod human;
 pub mod json;
@@ -99,11 +96,16 @@ impl Output {
         report.status
     }
 
-    /// Says why nothing could be done: on standard error, and in the document if one was asked for.
-    pub fn refuse(&self, reasons: &[Finding]) -> Status {
+    /// Says on standard error what could not be read, where the report goes elsewhere too.
+    pub fn complain(&self, reasons: &[Finding]) {
         for reason in reasons {
             anstream::eprintln!("{}", human::finding(reason));
         }
+    }
+
+    /// Says why nothing could be done: on standard error, and in the document if one was asked for.
+    pub fn refuse(&self, reasons: &[Finding]) -> Status {
+        self.complain(reasons);
         if self.format != Format::Human {
             self.report(Report {
                 status: Status::CouldNotCheck,
@@ -125,7 +127,7 @@ impl Output {
 }
 
 /// `path` from the working folder, which in CI is the repository, if it is below that.
-fn relative(path: &Path) -> &Path {
+pub fn relative(path: &Path) -> &Path {
     let below = std::env::current_dir()
         .ok()
         .and_then(|cwd| path.strip_prefix(cwd).ok());

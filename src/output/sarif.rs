@@ -42,7 +42,14 @@ fn result(finding: &Finding) -> Value {
 }
 
 fn rule(code: &str) -> Value {
-    json!({"id": code})
+    let Some(page) = crate::explain::page(code) else {
+        return json!({"id": code});
+    };
+    json!({
+        "id": code,
+        "shortDescription": {"text": page.summary()},
+        "help": {"text": page.text, "markdown": page.text},
+    })
 }
 
 pub fn document(report: &Report) -> Value {

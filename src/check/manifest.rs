@@ -1,0 +1,118 @@
+//! The settings in `[workspace.metadata.cudalock]` and `[package.metadata.cudalock]`.
+
+use std::path::{Path, PathBuf};
+
+use cudalock::Finding;
+use cudalock::internal::gate::invalid_setting;
+use cudalock::internal::model::text;
+use cudalock::internal::observe::Setting;
+use cudalock::internal::observe::file::Bytes;
+use toml::{Table, Value};
+
+use super::settings::Layer;
+
+const KEYS: [&str; 7] = [
+    "host", "sysroot", "gpu", "driver", "allow", "deny", "external",
+];
+
+/// The nearest `Cargo.toml` in `folder` or above it.
+pub fn nearest(folder: &Path) -> Option<PathBuf> {
+    folder
+        .ancestors()
+        .map(|it| it.join("Cargo.toml"))
+        .find(|it| it.is_file())
+}
+
+/// The settings of the workspace that `manifest` belongs to, then those of its own package.
+pub fn layers(manifest: &Path) -> Result<Vec<Layer>, Finding> {
+    let own = read(manifest)?;
+    let mut layers = Vec::new();
+    let above = |path: &PathBuf| nearest(path.parent()?.parent()?);
+    for path in std::iter::successors(Some(manifest.to_owned()), above) {
+        let table = read(&path)?;
+        if table.contains_key("workspace") {
+            layers.push(layer(&path, &table, "workspace")?);
+            break;
+        }
+    }
+    layers.push(layer(manifest, &own, "package")?);
+    Ok(layers)
+}
+
+fn read(path: &Path) -> Result<Table, Finding> {
+    let unreadable = |reason: String| {
+        invalid_setting(path, format!("{} cannot be read: {reason}", path.display()))
+    };
+    let bytes = Bytes::open(path).map_err(|error| unreadable(error.to_string()))?;
+    let text = std::str::from_utf8(&bytes)
+        .map_err(|_| unreadable("it is not in UTF-8, as Cargo requires".to_owned()))?;
+    text.parse().map_err(|error: toml::de::Error| {
+        let line = error.span().map_or(0, |span| {
+            bytes[..span.start]
+                .iter()
+                .filter(|&&it| it == b'\n')
+                .count()
+        });
+        unreadable(format!("in line {}, {}", line + 1, error.message()))
+    })
+}
+
+/// A key in the singular and in lower case: `GPUs` is `gpu`.
+fn plain(key: &str) -> String {
+    key.trim()
+        .to_ascii_lowercase()
+        .trim_end_matches('s')
+        .to_owned()
+}
+
+fn layer(path: &Path, manifest: &Table, owner: &str) -> Result<Layer, Finding> {
+    let mut layer = Layer {
+        folder: path.parent().map(Path::to_owned),
+        ..Layer::default()
+    };
+    let metadata = manifest
+        .get(owner)
+        .and_then(|it| it.get("metadata")?.as_table());
+    let is_ours = |(name, _): &(&String, _)| {
+        name.replace(['-', '_'], "")
+            .eq_ignore_ascii_case("cudalock")
+    };
+    let place = format!("[{owner}.metadata.cudalock] of {}", path.display());
+    let invalid = |message| invalid_setting(path, message);
+    for (_, table) in metadata.into_iter().flatten().filter(is_ours) {
+        let table = table
+            .as_table()
+            .ok_or_else(|| invalid(format!("{place} must be a table")))?;
+        for (key, value) in table {
+            let Some(list) = layer.list(&plain(key)) else {
+                let hint = Some(text::suggestion(key, KEYS)).filter(|it| !it.is_empty());
+                let hint = hint.unwrap_or_else(|| format!("; the keys are {}", KEYS.join(", ")));
+                return Err(invalid(format!(
+                    "`{key}` in {place} is not a setting{hint}"
+                )));
+            };
+            let values = value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice);
+            for value in values {
+                let typed = match value {
+                    Value::String(text) => text.clone(),
+                    Value::Integer(number) => number.to_string(),
+                    Value::Float(number) => format!("{number:?}"),
+                    _ => {
+                        return Err(invalid(format!(
+                            "`{key}` in {place} must be text, a number or a list of those"
+                        )));
+                    }
+                };
+                if !text::unwrap(&typed).is_empty() {
+                    list.push(Setting::new(
+                        format!("{owner}.metadata.cudalock.{key}"),
+                        typed,
+                    ));
+                }
+            }
+        }
+    }
+    Ok(layer)
+}
