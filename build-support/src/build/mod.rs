@@ -1,6 +1,8 @@
 //! The builder, and the work behind it: choose, plan, compile, verify, link.
 
 mod artifacts;
+#[cfg(feature = "bindgen")]
+mod bindings;
 mod cache;
 pub mod choose;
 mod compile;
@@ -44,6 +46,8 @@ use sources::Named;
 pub struct Build {
     files: Vec<Named>,
     includes: Vec<PathBuf>,
+    #[cfg(feature = "bindgen")]
+    headers: Vec<PathBuf>,
     /// As `-DNAME=value`.
     defines: Vec<String>,
     flags: Vec<String>,

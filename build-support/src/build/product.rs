@@ -91,6 +91,8 @@ pub fn make(
     let name = findings.keep(check_name(kind, name)).unwrap_or_default();
     let sources = sources::list(build, env, &package, findings)?;
     let placeholder = || {
+        #[cfg(feature = "bindgen")]
+        super::bindings::write(build, env, &package, name, None)?;
         let files = if kind == Kind::Object {
             Vec::new()
         } else {
@@ -124,6 +126,14 @@ pub fn make(
         config => config?,
     };
     findings.keep(package.check_folders());
+    #[cfg(feature = "bindgen")]
+    findings.keep(super::bindings::write(
+        build,
+        env,
+        &package,
+        name,
+        Some(&config),
+    ));
     let cache = Cache::open(env, &package)?;
     findings.gate()?;
 
