@@ -1,0 +1,53 @@
+//! The suite with the compiled kernels interpreted on the CPU, and what only the interpreter sees.
+
+mod planted;
+mod suite;
+
+use anyhow::{Result, ensure};
+use cudalock_interpreter::{live_allocations, take_calls};
+use cudalock_kernels::{DeformConv2d, Stream};
+use libtest_mimic::Arguments;
+use suite::arguments::{ALIGN, POOL, small_cases};
+use suite::trials;
+
+cudalock_interpreter::replace_cuda_runtime!();
+
+fn main() {
+    let own = trials![operators_only_queue_work_on_their_stream, nothing_leaks];
+    let tests = suite::all().into_iter().chain(own).chain(planted::all());
+    let tests = tests.map(|test| test.with_kind("interpreted"));
+    libtest_mimic::run(&Arguments::from_args(), tests.collect()).exit();
+}
+
+fn operators_only_queue_work_on_their_stream(stream: &Stream) -> Result<()> {
+    let [nms, align, _, deform] = small_cases();
+    let nms = nms.inputs.upload_nms(stream)?;
+    let (input, rois, grad_output) = align.inputs.upload_roi(stream)?;
+    let deform = deform.inputs.upload_deform(stream)?;
+
+    take_calls();
+    nms.run(0.5)?;
+    ALIGN.forward(&input, &rois)?;
+    ALIGN.backward(&grad_output, &rois, input.shape())?;
+    let (_, argmax) = POOL.forward(&input, &rois)?;
+    POOL.backward(&grad_output, &rois, &argmax, input.shape())?;
+    DeformConv2d::default().forward(deform.inputs())?;
+    DeformConv2d::default().backward(deform.inputs(), &deform.grad_output)?;
+
+    let calls = take_calls();
+    ensure!(calls.iter().any(|call| call.action == "launch"));
+    for call in calls {
+        ensure!(call.stream == stream.as_raw().addr(), "{call:?}");
+        ensure!(!["copy", "synchronize"].contains(&call.action), "{call:?}");
+    }
+    Ok(())
+}
+
+fn nothing_leaks(stream: &Stream) -> Result<()> {
+    let before = live_allocations();
+    for case in small_cases() {
+        case.on_device(stream)?;
+    }
+    ensure!(live_allocations() == before);
+    Ok(())
+}

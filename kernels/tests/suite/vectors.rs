@@ -1,0 +1,49 @@
+//! torchvision's results, from the folder that `CUDALOCK_TEST_VECTORS` names.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use cudalock_kernels::Stream;
+use cudalock_reference::{TOLERANCE, file};
+use libtest_mimic::Trial;
+
+use super::trial;
+
+const VARIABLE: &str = "CUDALOCK_TEST_VECTORS";
+
+/// Cargo starts a test in its package, so a relative path counts from the workspace's root. Where
+/// that is absent, as beside a copied test program, it counts from the current folder.
+fn folder() -> PathBuf {
+    let named = env::var_os(VARIABLE).filter(|value| !value.is_empty());
+    let package = env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from);
+    let root = package
+        .as_deref()
+        .and_then(Path::parent)
+        .unwrap_or(Path::new(""));
+    root.join(named.unwrap_or_else(|| "tests/vectors".into()))
+}
+
+fn check(path: &Path, stream: &Stream) -> Result<()> {
+    let (case, expected) = file::read(path)?;
+    case.compare(&case.on_device(stream)?, &expected, TOLERANCE)?;
+    // The property tests trust the CPU reference, so it is held to torchvision too.
+    case.compare(&case.on_cpu()?, &expected, TOLERANCE)
+        .context("in the CPU reference")
+}
+
+pub(crate) fn all() -> Vec<Trial> {
+    let for_file = |path: PathBuf| {
+        let name = format!("vectors::{}", path.file_stem().unwrap().display());
+        trial(&name, move |stream| check(&path, stream))
+    };
+    match file::list(&folder()) {
+        Ok(paths) => paths.into_iter().map(for_file).collect(),
+        Err(error) => {
+            let message = format!("{error:#}; {VARIABLE} names the folder of cases");
+            vec![Trial::test("vectors::the_folder_has_cases", || {
+                Err(message.into())
+            })]
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The oldest and the newest toolkit compile the kernels with no warnings and no spills, into PTX
+//! that gives right results when interpreted.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use cudalock_kernels::{DeformConv2d, RoiAlign, RoiPool, Stream};
+use cudalock_reference::random::Random;
+use cudalock_test_support::{on_path, real, skip};
+
+cudalock_interpreter::replace_cuda_runtime!();
+
+const UNITS: [&str; 3] = ["deform_conv", "nms", "roi"];
+const NO_SPILLS: &str = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
+
+#[test]
+fn nvcc_12_0_compiles_clean_and_right_kernels() {
+    let packages = [
+        "cuda-version=12.0",
+        "cuda-nvcc-impl",
+        "cuda-nvcc-tools",
+        "cuda-cudart-dev",
+    ];
+    if let Some(toolkit) = real::conda("nvcc-12.0", &packages) {
+        check(&toolkit.join("bin/nvcc"), "g++-12", &[80, 90]);
+    }
+}
+
+#[test]
+fn nvcc_13_5_compiles_clean_and_right_kernels() {
+    check(&real::nvcc("13.5").unwrap(), "g++", &[80, 90, 120]);
+}
+
+fn check(nvcc: &Path, host_compiler: &str, archs: &[u32]) -> Option<()> {
+    let host_compiler = on_path(host_compiler).or_else(|| skip(host_compiler))?;
+    let work = tempfile::tempdir().unwrap();
+    let compile = |file: &str| {
+        let output = Command::new(nvcc)
+            .arg("-ccbin")
+            .arg(&host_compiler)
+            .args([
+                "-std=c++17",
+                "-Xcompiler=-Wall,-Wextra",
+                "-Xptxas=-v",
+                "--keep",
+                "-c",
+            ])
+            .args(
+                archs
+                    .iter()
+                    .map(|arch| format!("-gencode=arch=compute_{arch},code=sm_{arch}")),
+            )
+            .arg(
+                Path::new(env!("CARGO_MANIFEST_DIR"))
+                    .join("cuda")
+                    .join(file),
+            )
+            .current_dir(&work)
+            .output()
+            .unwrap();
+        let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert!(output.status.success() && !log.contains("warning"), "{log}");
+        log
+    };
+
+    compile("runtime.cpp");
+    let mut newest_ptx = String::new();
+    for unit in UNITS {
+        let log = compile(&format!("{unit}.cu"));
+        let kept = format!("{unit}.compute_{}.ptx", archs.last()?);
+        let ptx = fs::read_to_string(work.path().join(kept)).unwrap();
+        let reports = ptx.matches(".entry ").count() * archs.len();
+        assert!(
+            reports > 0 && log.matches(&format!(" {NO_SPILLS}")).count() == reports,
+            "{log}"
+        );
+        newest_ptx += &ptx;
+    }
+    interpret(newest_ptx);
+    Some(())
+}
+
+fn interpret(ptx: String) {
+    cudalock_interpreter::substitute_kernels(Some(ptx));
+    let (output_size, spatial_scale, map) = ([3, 2], 0.5, [2, 9, 10, 11]);
+    let align = RoiAlign {
+        output_size,
+        spatial_scale,
+        sampling_ratio: 0,
+        aligned: true,
+    };
+    let mut random = Random::new(2);
+    for case in [
+        random.nms(200, 3, 0.4),
+        random.roi_align(align, map, 5, 9.0),
+        random.roi_pool(
+            RoiPool {
+                output_size,
+                spatial_scale,
+            },
+            map,
+            5,
+            9.0,
+        ),
+        random.deform_conv(DeformConv2d::default(), map, 5, [3, 3]),
+    ] {
+        case.check(&Stream::new(0).unwrap()).unwrap();
+    }
+}
