@@ -12,13 +12,15 @@ use crate::observe::{Env, process};
 /// Earlier wheels of nvcc hold ptxas and no nvcc.
 const FIRST_WHEEL: Release = Release::new(13, 0);
 
-const CONDA_PACKAGES: [&str; 5] = [
+const CONDA_PACKAGES: [&str; 4] = [
     "cuda-nvcc-impl",
     "cuda-nvcc-tools",
     "cuda-cudart-dev",
     "cuda-cudart-static",
-    "cuda-driver-dev",
 ];
+
+/// The stub that `.library("cuda")` links. Mirrors lack it for some releases, and most builds never need it.
+const DRIVER_STUB: &str = "cuda-driver-dev";
 
 pub enum Installer {
     Uv(PathBuf),
@@ -103,22 +105,7 @@ impl Installer {
         let (Self::Uv(program) | Self::Pip { program, .. } | Self::Conda(program)) = self;
         let mut command = env.command(program);
         match self {
-            Self::Conda(_) => {
-                command
-                    .args([
-                        "create",
-                        "--yes",
-                        "--override-channels",
-                        "--channel",
-                        "conda-forge",
-                        "--prefix",
-                    ])
-                    .arg(prefix);
-                command
-                    .args(CONDA_PACKAGES)
-                    .arg(format!("cuda-version={release}"));
-                return command;
-            }
+            Self::Conda(_) => return conda(command, "create", prefix, &CONDA_PACKAGES, release),
             Self::Uv(_) => command.args(["pip", "install"]),
             Self::Pip { as_module, .. } => {
                 command.args(as_module.then_some(["-m", "pip"]).into_iter().flatten());
@@ -161,6 +148,16 @@ impl Installer {
             .output()
             .map_err(|error| (format!("could not be run: {error}"), String::new()))?;
         if output.status.success() {
+            if let Self::Conda(program) = self {
+                let _ = conda(
+                    env.command(program),
+                    "install",
+                    prefix,
+                    &[DRIVER_STUB],
+                    release,
+                )
+                .output();
+            }
             return Ok(());
         }
         Err((
@@ -168,4 +165,27 @@ impl Installer {
             String::from_utf8_lossy(&output.stderr).into_owned(),
         ))
     }
+}
+
+fn conda(
+    mut command: Command,
+    verb: &str,
+    prefix: &Path,
+    packages: &[&str],
+    release: Release,
+) -> Command {
+    command
+        .args([
+            verb,
+            "--yes",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ])
+        .arg(prefix);
+    command
+        .args(packages)
+        .arg(format!("cuda-version={release}"));
+    command
 }
