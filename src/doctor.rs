@@ -84,7 +84,7 @@ fn text(survey: &Survey) -> String {
     let driver = machine
         .driver
         .iter()
-        .map(|it| format!("{it}, which supports CUDA {}", it.cuda()));
+        .map(|it| format!("driver {it} supports CUDA {}", it.cuda()));
     section("Driver", driver.collect());
     section(
         "GPUs",

@@ -20,6 +20,7 @@ mod product;
 mod quoting;
 mod run;
 mod schedule;
+mod scratch;
 mod settings;
 mod sources;
 mod stamp;

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 
 use super::plan::Unit;
-use super::{quoting, stamp};
+use super::{quoting, scratch, stamp};
 use crate::judge::failure;
 use crate::model::{Code, Finding};
 use crate::observe::process::{self, Group};
@@ -135,7 +135,8 @@ impl<'a> Nvcc<'a> {
             command
                 .args(["-MD", "-MT", "output", "-MF"])
                 .arg(folder.join("headers.d"));
-            command.arg(quoting::path("the source", &unit.label)?);
+            let source = scratch::source_for_nvcc(&unit.label, self.env.cwd(), folder)?;
+            command.arg(quoting::path("the source", &source)?);
         }
         command.arg("-o").arg(folder.join(&unit.output));
 
@@ -172,6 +173,7 @@ impl<'a> Nvcc<'a> {
                 let list =
                     fs::read(folder.join("headers.d")).context("it wrote no list of headers")?;
                 let list = depfile::parse(&String::from_utf8_lossy(&list))
+                    .or_else(|error| in_preprocessed(folder).ok_or(error))
                     .context("its list of headers is damaged")?;
                 read.extend(
                     list.into_iter()
@@ -203,6 +205,15 @@ impl<'a> Nvcc<'a> {
             )
         })
     }
+}
+
+/// The files that went into the preprocessed sources that nvcc kept in `folder`, if it kept any.
+fn in_preprocessed(folder: &Path) -> Option<Vec<String>> {
+    let mut paths = std::collections::BTreeSet::new();
+    for file in crate::observe::files::glob(folder, "*.ii") {
+        paths.extend(depfile::from_line_markers(&fs::read(file).ok()?));
+    }
+    (!paths.is_empty()).then(|| paths.into_iter().collect())
 }
 
 /// Makes a unit's folder afresh, and opens the file for nvcc's messages.

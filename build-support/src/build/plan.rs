@@ -11,7 +11,7 @@ use super::sources::Source;
 use super::{Build, Config, quoting, stamp};
 use crate::model::{Code, Finding, Support, Targets, text};
 use crate::observe::compiler::Family;
-use crate::observe::{Env, files};
+use crate::observe::{Env, files, process};
 use crate::read::entry::digest;
 use crate::read::flags;
 use crate::read::stamp::Stamp;
@@ -80,6 +80,7 @@ pub struct Planner<'a> {
     config: &'a Config,
     package: &'a Package,
     name: &'a str,
+    work: &'a Path,
     host: HostFlags,
     /// The flags that choose and set up the host compiler.
     driver: Vec<String>,
@@ -94,12 +95,13 @@ impl<'a> Planner<'a> {
         config: &'a Config,
         package: &'a Package,
         name: &'a str,
+        work: &'a Path,
         findings: &Findings,
     ) -> Result<Self, Finding> {
         let host = HostFlags::of(env, config, package)?;
         let mut driver = vec![format!(
             "-ccbin={}",
-            quoting::path("the host compiler", &config.compiler.path)?
+            quoting::program("the host compiler", &config.compiler.path)?
         )];
         driver.extend(host.for_nvcc());
         // The portable list has old GPUs on purpose.
@@ -140,6 +142,7 @@ impl<'a> Planner<'a> {
             config,
             package,
             name,
+            work,
             host,
             driver,
             environment,
@@ -236,8 +239,10 @@ impl<'a> Planner<'a> {
             .iter()
             .chain([&source.path])
             .any(|it| it.starts_with(&package.out_dir));
+        // A source that nvcc cannot take by its name is included by its absolute path.
+        let is_included = !process::fit_for_intermediates(Path::new(files::name(&source.path)));
         let place = (
-            (has_lines || has_debug).then_some(&package.folder),
+            (has_lines || has_debug || is_included).then_some(&package.folder),
             (has_debug || (has_lines && uses_out_dir)).then_some(&package.out_dir),
         );
         let portable: Vec<String> = includes.iter().map(|it| package.portable(it)).collect();
@@ -261,12 +266,12 @@ impl<'a> Planner<'a> {
                 )?
             ));
         }
-        let work = self.package.work_folder(self.name);
+
         let output = output_name(&source.path, &label, kind);
         include_flags.extend(
             stamp
                 .as_ref()
-                .map(|_| format!("-I{}", work.join(format!("{output}.d")).display())),
+                .map(|_| format!("-I{}", self.work.join(format!("{output}.d")).display())),
         );
         args.extend(quoting::for_preprocessor(include_flags));
         args.extend(targets.gencode_flags());

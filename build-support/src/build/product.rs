@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-
 use super::cache::Cache;
 use super::choose::{self, Purpose, Seen};
 use super::compile::Compiler;
@@ -11,6 +9,7 @@ use super::nvcc::Nvcc;
 use super::outcome::{Findings, Stop};
 use super::package::Package;
 use super::plan::{Kind, Planner};
+use super::scratch::Scratch;
 use super::sources::{self, Source};
 use super::{Build, Config, library, modules};
 use crate::model::{Code, Finding, Targets};
@@ -137,10 +136,8 @@ pub fn make(
     let cache = Cache::open(env, &package)?;
     findings.gate()?;
 
-    let work = package.work_folder(name);
-    let _ = std::fs::remove_dir_all(&work);
-    std::fs::create_dir_all(&work).with_context(|| format!("cannot make {}", work.display()))?;
-    let planner = Planner::new(build, env, &config, &package, name, findings)?;
+    let work = Scratch::new(package.work_folder(name))?;
+    let planner = Planner::new(build, env, &config, &package, name, &work, findings)?;
     if !planner.left_out().is_empty() {
         log.say(format_args!(
             "not passed on from `CXXFLAGS`: {}",

@@ -57,6 +57,15 @@ pub fn path(what: &str, path: &Path) -> Result<String, Finding> {
     }
 }
 
+/// Like [`path`], for a program, whose path nvcc puts between double quotes with none escaped.
+pub fn program(what: &str, program: &Path) -> Result<String, Finding> {
+    if process::safe_program(program) {
+        return path(what, program);
+    }
+    let message = format!("{what} {} {}", program.display(), process::UNSAFE_PROGRAM);
+    Err(Finding::error(Code::InvalidSetting, message).help("make a link to it under another name"))
+}
+
 /// Refuses a flag, written in nvcc's own syntax, that its shell would act on.
 pub fn check_flags(args: &[String]) -> Result<(), String> {
     const QUOTED: [&str; 5] = [

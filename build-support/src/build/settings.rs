@@ -99,6 +99,9 @@ impl Settings {
                 evidence: format!("the driver comes from {setting}"),
             })
         });
+        if let Some(std) = build.std.as_ref().map(|it| Setting::new(".std()", it)) {
+            findings.keep(std.parse(|std| quoting::check_flags(&[format!("-std={std}")])));
+        }
         let install = env.setting("CUDALOCK_INSTALL").filter(|it| !it.is_off());
         settings.install = install.and_then(|it| findings.keep(it.parse(Permission::parse)));
 

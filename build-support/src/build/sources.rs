@@ -97,6 +97,9 @@ fn expand(env: &Env, package: &Package, typed: &Path) -> Result<Vec<PathBuf>, Fi
             .refuse(Code::InvalidSetting, reason)
             .about(typed)
     };
+    if typed.as_os_str().is_empty() {
+        return Err(refuse("the path is empty".to_owned()));
+    }
     let path = package.folder.join(typed);
     let is_source = |path: &PathBuf| {
         path.is_file()

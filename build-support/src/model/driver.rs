@@ -18,7 +18,7 @@ impl Driver {
     /// A driver that has said which release it supports, as `cuDriverGetVersion` does.
     pub fn supporting(cuda: Release) -> Self {
         Self {
-            name: format!("for CUDA {cuda}"),
+            name: format!("(CUDA {cuda})"),
             cuda,
             open_ended: false,
         }

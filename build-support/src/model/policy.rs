@@ -39,7 +39,9 @@ impl Policy {
             if matches!(item, "warnings" | "warning") {
                 self.warnings = Some(ruling);
             } else {
-                self.codes.insert(Code::parse(item)?, ruling);
+                let code = Code::parse(item)
+                    .map_err(|reason| reason + &text::suggestion(item, ["warnings"]))?;
+                self.codes.insert(code, ruling);
             }
         }
         Ok(())

@@ -189,6 +189,15 @@ pub fn without_nvcc_variables(command: &mut Command) {
     for name in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"] {
         command.env_remove(name);
     }
+    let is_unfit = |value: Option<&std::ffi::OsStr>| {
+        value.is_some_and(|it| !fit_for_intermediates(it.as_ref()))
+    };
+    if command
+        .get_envs()
+        .any(|(name, value)| name == "TMPDIR" && is_unfit(value))
+    {
+        command.env_remove("TMPDIR");
+    }
 }
 
 /// Whether a path survives nvcc, which puts it between double quotes in a shell of its own.
@@ -204,3 +213,16 @@ pub fn shell_safe(path: &std::path::Path) -> bool {
 
 /// Completes a sentence about a path that is not [`shell_safe`].
 pub const UNSAFE_PATH: &str = "has `$`, a backtick, a backslash or a control character in its path, which nvcc would hand to a shell";
+
+/// Whether nvcc can name its intermediate files by this path.
+pub fn fit_for_intermediates(path: &std::path::Path) -> bool {
+    shell_safe(path) && !path.to_string_lossy().contains([',', '"'])
+}
+
+/// Whether nvcc can run a program, or find its own parts, by this path.
+pub fn safe_program(path: &std::path::Path) -> bool {
+    shell_safe(path) && !path.to_string_lossy().contains('"')
+}
+
+/// Completes a sentence about a path that is no [`safe_program`].
+pub const UNSAFE_PROGRAM: &str = "has `$`, `\"`, a backtick, a backslash or a control character in its path, which nvcc would hand to a shell";

@@ -74,13 +74,16 @@ impl Prober<'_> {
     pub fn probe(&self, found: &Path) -> Result<Toolkit, String> {
         let (release, banner) = self.version(found)?;
         let nvcc = past_links(found);
-        if !process::shell_safe(&nvcc) {
-            return Err(process::UNSAFE_PATH.to_owned());
+        if !process::safe_program(&nvcc) {
+            return Err(process::UNSAFE_PROGRAM.to_owned());
         }
         let said = self.dry_run(&nvcc)?;
         let bin = files::real(said.here.as_deref().or(nvcc.parent()).unwrap_or(&nvcc));
         let root = bin.parent().unwrap_or(&bin).to_owned();
 
+        if !process::safe_program(&root) {
+            return Err(process::UNSAFE_PROGRAM.to_owned());
+        }
         let programs = [
             vec![root.join("nvvm/bin"), bin.clone()],
             said.programs.clone(),
@@ -158,7 +161,9 @@ impl Prober<'_> {
     }
 
     fn dry_run(&self, nvcc: &Path) -> Result<read::nvcc::Folders, String> {
-        let offered = self.host_compiler.filter(|path| process::shell_safe(path));
+        let offered = self
+            .host_compiler
+            .filter(|path| process::safe_program(path));
         for host_compiler in std::iter::once(None).chain(offered.map(Some)) {
             let mut command = self.env.command(nvcc);
             command.args(["--dryrun", "-E", "-x", "cu", "probe.cu"]);

@@ -1,7 +1,7 @@
 //! The list of files that nvcc writes for `-MD`.
 //!
 //! It is not quite Make's syntax. nvcc puts one path on each line and escapes spaces; `#` and `$`
-//! stay bare; and quotes and backslashes keep the escapes of the preprocessor's line markers.
+//! stay bare; and backslashes keep the escapes of the preprocessor's line markers, which it is made from.
 
 use anyhow::{Context, Result};
 
@@ -12,6 +12,10 @@ pub fn parse(text: &str) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     for line in list.lines() {
         let path = line.strip_suffix(" \\").unwrap_or(line).trim_start();
+        anyhow::ensure!(
+            !path.ends_with('\\'),
+            "nvcc cut the path `{path}` at a double quote"
+        );
         if !path.is_empty() && seen.insert(path) {
             paths.push(unescape(path));
         }
@@ -20,6 +24,17 @@ pub fn parse(text: &str) -> Result<Vec<String>> {
         }
     }
     anyhow::bail!("it ends in the middle of its list")
+}
+
+/// The files that preprocessed source came from, for when nvcc's own list will not do.
+pub fn from_line_markers(preprocessed: &[u8]) -> impl Iterator<Item = String> + '_ {
+    // `# 1 "cuda/nms.h" 1 3`
+    super::find_all(preprocessed, b"\n# 1 \"").filter_map(|at| {
+        let line = preprocessed[at + 1..].split(|&byte| byte == b'\n').next()?;
+        let line = String::from_utf8_lossy(line);
+        let (path, _flags) = line.split_once('"')?.1.rsplit_once('"')?;
+        (!path.starts_with('<') && !path.ends_with('/')).then(|| unescape(path))
+    })
 }
 
 fn unescape(path: &str) -> String {
@@ -55,6 +70,13 @@ mod tests {
     fn a_cut_list_is_refused() {
         assert!(parse("t : k.cu \\\n").is_err());
         assert!(parse("").is_err());
+        assert!(parse("t : q\\ \\\n k.cu\n").is_err());
+    }
+
+    #[test]
+    fn line_markers_give_whole_paths() {
+        let text = b"# 0 \"k.cu\"\n# 1 \"<built-in>\"\n# 1 \"q\\\"r.h\" 1 3\nint x;\n";
+        assert_eq!(from_line_markers(text).collect::<Vec<_>>(), ["q\"r.h"]);
     }
 
     proptest! {
