@@ -46,6 +46,7 @@ use sources::Named;
 #[derive(Clone, Debug, Default)]
 pub struct Build {
     files: Vec<Named>,
+    excluded: Vec<PathBuf>,
     includes: Vec<PathBuf>,
     #[cfg(feature = "bindgen")]
     headers: Vec<PathBuf>,
@@ -97,6 +98,12 @@ impl Build {
         P::Item: AsRef<Path>,
     {
         paths.into_iter().fold(self, Self::file)
+    }
+
+    /// Leaves out a source, those below a folder, or those that match a pattern, whichever call added them.
+    pub fn exclude<P: AsRef<Path>>(&mut self, path: P) -> &mut Self {
+        self.excluded.push(path.as_ref().to_owned());
+        self
     }
 
     /// Adds a source that supports only some targets, written as for [`supported_archs`](Self::supported_archs).

@@ -30,15 +30,19 @@ impl Build {
     /// }
     /// ```
     pub fn resolve(&self) -> Result<Config, Error> {
+        self.resolve_for(Purpose::Objects)
+    }
+
+    /// Like [`resolve`](Self::resolve), for [`compile_ptx`](Self::compile_ptx) and its kin. They link no
+    /// runtime, so none is looked for or judged.
+    pub fn resolve_modules(&self) -> Result<Config, Error> {
+        self.resolve_for(Purpose::Modules)
+    }
+
+    fn resolve_for(&self, purpose: Purpose) -> Result<Config, Error> {
         let env = Env::capture();
         let mut findings = Findings::default();
-        let result = choose::choose(
-            self,
-            &env,
-            Purpose::Objects,
-            &mut Seen::default(),
-            &mut findings,
-        );
+        let result = choose::choose(self, &env, purpose, &mut Seen::default(), &mut findings);
         let result = findings.conclude(result);
         report::dependencies(&env);
         let (config, findings) = result?;

@@ -42,12 +42,19 @@ pub fn list(
         );
         return Err(finding.help("add `.file(\"cuda/kernels.cu\")`, or check that what `.files()` is given is not empty").into());
     }
+    let real = |path: &Path| files::real(&package.folder.join(path));
+    let mut excluded = Vec::new();
+    for typed in &build.excluded {
+        let paths = findings.keep(expand(env, package, ".exclude()", typed));
+        excluded.extend(paths.iter().flatten().map(|it| real(it)));
+    }
     let mut sources: Vec<Source> = Vec::new();
     let mut index_of = std::collections::BTreeMap::new();
     for named in &build.files {
-        let Some(paths) = findings.keep(expand(env, package, &named.path)) else {
+        let Some(mut paths) = findings.keep(expand(env, package, ".file()", &named.path)) else {
             continue;
         };
+        paths.retain(|it| !excluded.contains(&real(it)));
         let call = |name: &str| format!(".{name}({:?}, ())", named.path);
         let limit = named
             .archs
@@ -59,16 +66,14 @@ pub fn list(
             Setting::new(call("file_with"), named.flags.join(" ")),
         ));
         for path in paths {
-            let index = *index_of
-                .entry(files::real(&package.folder.join(&path)))
-                .or_insert_with(|| {
-                    sources.push(Source {
-                        path,
-                        limit: None,
-                        flags: Flags::default(),
-                    });
-                    sources.len() - 1
+            let index = *index_of.entry(real(&path)).or_insert_with(|| {
+                sources.push(Source {
+                    path,
+                    limit: None,
+                    flags: Flags::default(),
                 });
+                sources.len() - 1
+            });
             let source = &mut sources[index];
             source.limit = limit.clone().or(source.limit.take());
             if let Some(flags) = flags.clone() {
@@ -78,6 +83,10 @@ pub fn list(
         }
     }
     findings.gate()?;
+    if sources.is_empty() {
+        let message = "`.exclude()` in the build script leaves no source to compile";
+        return Err(Finding::error(Code::InvalidSetting, message).into());
+    }
     Ok(sources)
 }
 
@@ -91,9 +100,9 @@ fn own_flags(env: &Env, args: &[String], setting: Setting) -> Result<Flags, Find
 }
 
 /// The sources that a path stands for.
-fn expand(env: &Env, package: &Package, typed: &Path) -> Result<Vec<PathBuf>, Finding> {
+fn expand(env: &Env, package: &Package, call: &str, typed: &Path) -> Result<Vec<PathBuf>, Finding> {
     let refuse = |reason: String| {
-        Setting::new(".file()", typed.to_string_lossy())
+        Setting::new(call, typed.to_string_lossy())
             .refuse(Code::InvalidSetting, reason)
             .about(typed)
     };

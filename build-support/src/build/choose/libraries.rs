@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Context;
+use super::{Context, Purpose};
 use crate::build::Config;
 use crate::build::outcome::{Findings, Stop};
 use crate::judge::libraries::{self as judge, Sides};
@@ -36,6 +36,15 @@ pub(super) enum Wanted {
 
 impl Wanted {
     pub(super) fn read(context: &Context, findings: &mut Findings) -> Result<Self, Stop> {
+        if context.purpose == Purpose::Modules {
+            // Modules link no runtime, so its faults are not theirs. A fixed one still tips the choice
+            // of toolkit, so that a crate's modules and libraries come from the same one.
+            return Ok(Self::settle(context, &mut Findings::default()).unwrap_or(Self::None));
+        }
+        Self::settle(context, findings)
+    }
+
+    fn settle(context: &Context, findings: &mut Findings) -> Result<Self, Stop> {
         let (cudart, host) = (
             context.settings.cudart.as_ref(),
             context.settings.host.as_ref(),
