@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::choose::Linked;
+use super::quoting;
 use super::settings::Settings;
 use crate::judge::launch::KnownDriver;
 use crate::model::{Release, Targets};
-use crate::observe::Platform;
 use crate::observe::compiler::Compiler;
 use crate::observe::gpu::Machine;
 use crate::observe::library::RUNTIME;
 use crate::observe::toolkit::Toolkit;
+use crate::observe::{Platform, files};
 
 /// The toolkit, runtime and targets that a build uses. [`Build::resolve`](crate::Build::resolve)
 /// gives it with nothing compiled.
@@ -77,6 +78,36 @@ impl Config {
     /// The release of [`cudart`](Self::cudart), read from its code.
     pub fn cudart_release(&self) -> Option<Release> {
         self.runtime()?.linker.release
+    }
+
+    /// nvcc looks for itself in the folder of the target, which a native toolkit lacks.
+    pub(crate) fn target_directory_flag(&self) -> Option<String> {
+        let targets = self.toolkit.root.join("targets");
+        let names = self.platform.toolkit_targets();
+        let has_target = names.iter().any(|it| targets.join(it).is_dir());
+        let own = files::list(&targets).into_iter().find(|_| !has_target)?;
+        Some(format!("--target-directory={}", files::name(&own)))
+    }
+
+    /// The flags that show nvcc the headers of libraries that were found outside its own folders.
+    ///
+    /// As system folders they come last, so another release's `cuda_runtime.h` there does no harm.
+    pub(crate) fn library_header_flags(&self) -> Vec<String> {
+        let searched = [&self.toolkit.own_includes[..], &self.compiler.include_dirs].concat();
+        let searched = files::existing_folders(searched);
+        let others = self.libraries.iter().filter(|it| it.linker.name != RUNTIME);
+        let mut folders =
+            files::existing_folders(others.filter_map(|it| it.linker.header_folder()));
+        folders.retain(|it| !searched.contains(it));
+        let option = if self.platform.is_windows() {
+            "-I"
+        } else {
+            "-isystem"
+        };
+        let flags = folders.iter().map(|it| format!("{option}{}", it.display()));
+        flags
+            .flat_map(|it| quoting::for_host_compiler(&it))
+            .collect()
     }
 
     pub(crate) fn runtime(&self) -> Option<&Linked> {

@@ -1,12 +1,14 @@
 //! The host compiler's flags: what `cc` picks in its CUDA mode, less what must not be forwarded.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use anyhow::{Context, Result};
 
 use super::package::Package;
 use super::{Config, quoting};
+use crate::model::Release;
 use crate::observe::Env;
+use crate::observe::compiler::Family;
 
 /// `CXXFLAGS` is written for C++ alone, and much of it breaks CUDA: with `-flto` two objects cannot be
 /// linked, and `-march=native` pulls in headers that nvcc cannot parse. Only flags that decide which
@@ -81,6 +83,11 @@ pub fn cc_build(config: &Config, package: &Package) -> cc::Build {
     build
 }
 
+fn variables(tool: &cc::Tool) -> Vec<(OsString, OsString)> {
+    let owned = |(name, value): (&OsStr, &OsStr)| (name.to_owned(), value.to_owned());
+    tool.get_envs().map(owned).collect()
+}
+
 impl HostFlags {
     pub fn of(env: &Env, config: &Config, package: &Package) -> Result<Self> {
         let mut given = Vec::new();
@@ -99,12 +106,19 @@ impl HostFlags {
 
         let mut flags = Self {
             plain: Vec::new(),
-            env: tool
-                .get_envs()
-                .map(|(name, value)| (name.to_owned(), value.to_owned()))
-                .collect(),
+            env: variables(&tool),
             left_out: Vec::new(),
         };
+        if config.compiler.family == Family::Msvc {
+            // cc sets up MSVC's variables only for a compiler that it found by itself.
+            let installed = cc::windows_registry::find_tool(&config.platform.target, "cl.exe");
+            let installed = installed.filter(|it| it.path() == config.compiler.path);
+            flags.env.extend(installed.iter().flat_map(variables));
+            if config.release() >= Release::new(13, 2) {
+                // From here on CUB and Thrust refuse the traditional preprocessor.
+                flags.plain.push("/Zc:preprocessor".to_owned());
+            }
+        }
         let args = tool
             .args()
             .iter()

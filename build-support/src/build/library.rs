@@ -7,12 +7,14 @@ use anyhow::Context;
 
 use super::choose::{self, Linked};
 use super::host_flags::cc_build;
-use super::link;
 use super::outcome::{Findings, Stop};
+use super::package::Package;
 use super::plan::Kind;
 use super::product::{Job, Product};
 use super::verify::{Object, verify};
+use super::{Config, link};
 use crate::model::{Targets, text};
+use crate::observe::Env;
 use crate::read::entry::digest;
 use crate::read::record;
 use crate::read::symbols::Symbols;
@@ -80,27 +82,40 @@ pub fn make(job: &Job, findings: &mut Findings) -> Result<Product, Stop> {
     let archive = cc_build(config, job.package)
         .try_create_archive(job.name, &paths)
         .context("cannot make the archive")?;
-    let mut directives = vec![
-        Directive::LinkSearch(job.package.out_dir.clone()),
-        Directive::LinkLib(format!("static={}", job.name)),
-    ];
-    directives.extend(link::pin(
+    let mut product = linked(
         job.env,
         config,
         job.package,
         job.name,
         &libraries,
-    )?);
-    let runtime = config.runtime().and_then(recorded);
-    let library = record::Library {
+        vec![archive],
+    )?;
+    let own = [
+        Directive::LinkSearch(job.package.out_dir.clone()),
+        Directive::LinkLib(format!("static={}", job.name)),
+    ];
+    product.directives.splice(0..0, own);
+    Ok(product)
+}
+
+/// Verified `files`, with the link lines of the libraries that they need.
+pub fn linked(
+    env: &Env,
+    config: &Config,
+    package: &Package,
+    name: &str,
+    libraries: &[Linked],
+    files: Vec<PathBuf>,
+) -> Result<Product, Stop> {
+    let library = files.first().map(|archive| record::Library {
         archive: archive.clone(),
         nvcc: config.release(),
-        runtime,
-    };
+        runtime: config.runtime().and_then(recorded),
+    });
     Ok(Product {
-        files: vec![archive],
-        directives,
-        library: Some(library),
+        directives: link::pin(env, config, package, name, libraries)?,
+        files,
+        library,
     })
 }
 

@@ -56,15 +56,18 @@ fn for_linker(config: &Config, folder: &Path, library: &Library) -> io::Result<D
         library.name,
         digest(real.as_os_str().as_encoded_bytes()) as u64
     );
+    // On Windows `dylib` hands any archive to the linker as it is, with its resources and directives.
     let (file, kind) = match (config.platform.is_windows(), library.shared) {
-        (true, shared) => (
-            format!("{name}.lib"),
-            if shared { "dylib" } else { "static" },
-        ),
+        (true, _) => (format!("{name}.lib"), "dylib"),
         (false, true) => (format!("lib{name}.so"), "dylib"),
         (false, false) => (format!("lib{name}.a"), "static"),
     };
     link_to(&real, &folder.join(file))?;
+    if library.name == DRIVER && !config.platform.is_windows() {
+        // For a plain `-lcuda` from Rust code. As a linker script, it is nothing that a program could
+        // open in place of the driver.
+        fs::write(folder.join("libcuda.a"), format!("INPUT(-l{name})\n"))?;
+    }
     Ok(Directive::LinkLib(format!("{kind}={name}")))
 }
 
@@ -79,7 +82,9 @@ fn for_loader(folder: &Path, library: &Library) -> io::Result<Option<PathBuf>> {
     else {
         return Ok(None);
     };
-    let real = files::real(&library.path);
+    let Some(real) = library.loadable.as_deref().map(files::real) else {
+        return Ok(None);
+    };
     let home = real.parent().unwrap_or(&real);
     link_to(&real, &folder.join(soname))?;
     // Through a link, `$ORIGIN` is the link's folder. So its neighbours come too: cuBLAS needs
@@ -92,7 +97,12 @@ fn for_loader(folder: &Path, library: &Library) -> io::Result<Option<PathBuf>> {
         .filter(|it| !it.contains(std::path::is_separator) && !it.starts_with("libcuda."))
         .map(|it| home.join(it));
     let opened = files::glob(home, &format!("lib{}-builtins.so.*", library.name));
-    for neighbour in needed.chain(opened).filter(|it| it.is_file()) {
+    let dlls = [
+        format!("{}Lt64_*.dll", library.name),
+        format!("{}-builtins64_*.dll", library.name),
+    ];
+    let dlls = dlls.iter().flat_map(|pattern| files::glob(home, pattern));
+    for neighbour in needed.chain(opened).chain(dlls).filter(|it| it.is_file()) {
         link_to(
             &files::real(&neighbour),
             &folder.join(files::name(&neighbour)),

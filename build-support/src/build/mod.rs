@@ -27,6 +27,7 @@ mod stamp;
 #[cfg(feature = "command")]
 pub mod survey;
 mod verify;
+mod with_cc;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

@@ -109,15 +109,8 @@ impl<'a> Planner<'a> {
         if findings.policy.allows(Code::UnsupportedHostCompiler) {
             driver.push("-allow-unsupported-compiler".to_owned());
         }
-        // nvcc looks for itself in the folder of the target, which a native toolkit lacks.
-        let has_folder = |name: &String| config.toolkit.root.join("targets").join(name).is_dir();
-        let own = files::list(&config.toolkit.root.join("targets"))
-            .into_iter()
-            .next();
-        if let Some(own) = own.filter(|_| !config.platform.toolkit_targets().iter().any(has_folder))
-        {
-            driver.push(format!("--target-directory={}", files::name(&own)));
-        }
+        driver.extend(config.target_directory_flag());
+        driver.extend(config.library_header_flags());
 
         let defines = build.defines.iter().chain(&host.plain);
         if let Some(bad) = defines
@@ -333,14 +326,15 @@ impl<'a> Planner<'a> {
                 format!("{args:?} {}", files::identity(device_runtime)),
             )
             .with("the objects", digests);
-        // The wheels' nvcc looks for this library in a folder that they do not have.
+        for object in objects {
+            args.push(quoting::path("the object", object)?);
+        }
+        // The wheels' nvcc looks for this library in a folder that they do not have. It must come
+        // after the objects that need it.
         args.extend([
             "--cudadevrt=none".to_owned(),
             quoting::path("the device runtime", device_runtime)?,
         ]);
-        for object in objects {
-            args.push(quoting::path("the object", object)?);
-        }
         Ok(Unit {
             label: format!("the device link of `{}`", self.name).into(),
             has_source: false,

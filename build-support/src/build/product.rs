@@ -88,7 +88,7 @@ pub fn make(
 ) -> Result<(Product, Option<Config>), Stop> {
     let package = Package::of(env)?;
     let name = findings.keep(check_name(kind, name)).unwrap_or_default();
-    let sources = sources::list(build, env, &package, findings)?;
+    let sources = sources::list(build, env, &package, kind, findings)?;
     let placeholder = || {
         #[cfg(feature = "bindgen")]
         super::bindings::write(build, env, &package, name, None)?;

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use super::choose::{self, Purpose, Seen};
-use super::outcome::Findings;
+use super::outcome::{Findings, Stop};
 use super::plan::Kind;
+use super::product::Product;
 use super::{Artifacts, Build, Config, Error, product};
 use crate::judge::crates::{self, Choice};
 use crate::model::Finding;
@@ -115,42 +116,50 @@ impl Build {
     fn run(&self, env: &Env, kind: Kind, name: &str) -> Result<Artifacts, Error> {
         let mut findings = Findings::default();
         let result = product::make(self, env, kind, name, &Log::new(env), &mut findings);
-        let runtime = result
-            .as_ref()
-            .ok()
-            .and_then(|(_, config)| runtime_of(config.as_ref()?));
-        if let Some(own) = &runtime {
-            findings.add(other_runtimes(env, own));
-        }
-        let ((product, config), findings) = findings.conclude(result)?;
-
-        let mut directives = product.directives;
-        if let Some(config) = &config {
-            directives.push(Directive::Metadata(
-                "cuda_release",
-                config.release().to_string(),
-            ));
-            directives.push(Directive::Metadata(
-                "cuda_archs",
-                config.archs().to_string(),
-            ));
-            directives
-                .extend(runtime.map(|it| Directive::Metadata("cuda_runtime", it.to_string())));
-            let modules = if kind == Kind::Object {
-                &[]
-            } else {
-                &product.files[..]
-            };
-            report::record(env, product.library, modules);
-        }
-        report::findings(env, &findings);
-        report::directives(directives);
-        Ok(Artifacts {
-            config,
-            files: product.files,
-            findings,
-        })
+        announce(env, result, findings)
     }
+}
+
+/// Tells Cargo and dependents what was made, unless there is any error.
+pub(super) fn announce(
+    env: &Env,
+    result: Result<(Product, Option<Config>), Stop>,
+    mut findings: Findings,
+) -> Result<Artifacts, Error> {
+    let runtime = result
+        .as_ref()
+        .ok()
+        .and_then(|(_, config)| runtime_of(config.as_ref()?));
+    if let Some(own) = &runtime {
+        findings.add(other_runtimes(env, own));
+    }
+    let ((product, config), findings) = findings.conclude(result)?;
+
+    let mut directives = product.directives;
+    if let Some(config) = &config {
+        directives.push(Directive::Metadata(
+            "cuda_release",
+            config.release().to_string(),
+        ));
+        directives.push(Directive::Metadata(
+            "cuda_archs",
+            config.archs().to_string(),
+        ));
+        directives.extend(runtime.map(|it| Directive::Metadata("cuda_runtime", it.to_string())));
+        let modules = if product.library.is_some() {
+            &[]
+        } else {
+            &product.files[..]
+        };
+        report::record(env, product.library, modules);
+    }
+    report::findings(env, &findings);
+    report::directives(directives);
+    Ok(Artifacts {
+        config,
+        files: product.files,
+        findings,
+    })
 }
 
 fn runtime_of(config: &Config) -> Option<Choice> {
@@ -214,21 +223,22 @@ pub fn embed_runtime_path() {
     let knows_runtime =
         !report::runtimes().is_empty() || from_dependencies(&env, "CUDA_RUNTIME").next().is_some();
     if folders.is_empty() && !knows_runtime && env.raw("DOCS_RS").is_none() {
-        let mut findings = Findings::default();
-        let mut build = Build::new();
-        let result = choose::choose(
-            build.cudart("shared").archs("portable"),
-            &env,
-            Purpose::Objects,
-            &mut Seen::default(),
-            &mut findings,
-        );
-        let (config, _) = findings
-            .conclude(result)
-            .unwrap_or_else(|error| error.exit());
-        let shared = config.runtime().map(|it| &it.linker).filter(|it| it.shared);
-        folders.extend(shared.and_then(|it| Some(it.path.parent()?.to_owned())));
+        folders.extend(default_runtime_folder(&env));
         report::dependencies(&env);
     }
     report::embed_run_path(&env, &folders);
+}
+
+/// The folder of the shared runtime that a build would take. If no build could, none needs a path.
+fn default_runtime_folder(env: &Env) -> Option<PathBuf> {
+    let config = choose::choose(
+        Build::new().cudart("shared").archs("portable"),
+        env,
+        Purpose::Objects,
+        &mut Seen::default(),
+        &mut Findings::default(),
+    );
+    let config = config.ok()?;
+    let runtime = config.runtime().filter(|it| it.linker.shared)?;
+    Some(runtime.linker.path.parent()?.to_owned())
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::outcome::{Findings, Stop};
 use super::package::Package;
+use super::plan::Kind;
 use super::settings::{self, FlagSet};
 use super::{Build, quoting};
 use crate::judge::gencode::Limit;
@@ -33,6 +34,7 @@ pub fn list(
     build: &Build,
     env: &Env,
     package: &Package,
+    kind: Kind,
     findings: &mut Findings,
 ) -> Result<Vec<Source>, Stop> {
     if build.files.is_empty() {
@@ -55,6 +57,10 @@ pub fn list(
             continue;
         };
         paths.retain(|it| !excluded.contains(&real(it)));
+        if kind != Kind::Object && !package.folder.join(&named.path).is_file() {
+            // A folder may hold host code too, of which there is no module to make.
+            paths.retain(|it| it.extension().is_some_and(|it| it == "cu"));
+        }
         let call = |name: &str| format!(".{name}({:?}, ())", named.path);
         let limit = named
             .archs
@@ -84,7 +90,7 @@ pub fn list(
     }
     findings.gate()?;
     if sources.is_empty() {
-        let message = "`.exclude()` in the build script leaves no source to compile";
+        let message = "the build script leaves no source to compile, or for modules no .cu file";
         return Err(Finding::error(Code::InvalidSetting, message).into());
     }
     Ok(sources)

@@ -8,7 +8,7 @@ use super::choose::Linked;
 use crate::judge::objects::{self, DEVICE_LINK_PREFIX};
 use crate::model::Finding;
 use crate::observe::files;
-use crate::observe::library::{DRIVER, RUNTIME};
+use crate::observe::library::{DRIVER, KNOWN, RUNTIME};
 use crate::read::find_all;
 use crate::read::symbols::Symbols;
 
@@ -42,11 +42,17 @@ pub fn verify(config: &Config, libraries: &[Linked], objects: &[Object]) -> Vec<
         }
     }
 
+    let is_offered = |name: &str| libraries.iter().any(|it| it.linker.exports.contains(name));
+    let mut unoffered: BTreeMap<&str, BTreeMap<&str, &Path>> = BTreeMap::new();
+    for (&name, &source) in needed.iter().filter(|(name, _)| !is_offered(name)) {
+        if let Some(library) = owner(config, libraries, name) {
+            unoffered.entry(library).or_default().insert(name, source);
+        }
+    }
     for linked in libraries {
-        let is_offered = |name: &str| libraries.iter().any(|it| it.linker.exports.contains(name));
-        let mut missing = needed.clone();
-        missing
-            .retain(|name, _| !is_offered(name) && belongs_to(config, &linked.linker.name, name));
+        let mut missing = unoffered
+            .remove(linked.linker.base_name())
+            .unwrap_or_default();
         let sides = linked.sides(&config.toolkit);
         for (consumer, library) in sides.files() {
             // What the linker's file lacks is said once; the loader's must have what was linked.
@@ -68,41 +74,56 @@ pub fn verify(config: &Config, libraries: &[Linked], objects: &[Object]) -> Vec<
             }
         }
     }
+    // After `.cudart("none")` the script has said that the runtime is not its concern.
+    unoffered.remove(RUNTIME);
+    findings.extend(
+        unoffered
+            .iter()
+            .map(|(library, names)| objects::not_linked(library, names)),
+    );
     findings
 }
 
-/// Whether a symbol is NVIDIA's, of this library. The user's own `cudaSomething` may come from any crate.
-fn belongs_to(config: &Config, library: &str, symbol: &str) -> bool {
+/// The library of NVIDIA's that a symbol is from. The user's own `cudaSomething` may come from any
+/// crate, so the library's headers must declare it.
+fn owner<'a>(config: &Config, libraries: &'a [Linked], symbol: &str) -> Option<&'a str> {
     if symbol.starts_with("__cuda") {
-        return library == RUNTIME;
+        return Some(RUNTIME);
     }
-    let library = library.trim_end_matches("_static");
-    let (prefix, patterns) = match library {
-        RUNTIME => ("cuda", vec!["cuda_*.h".to_owned()]),
-        DRIVER => ("cu", vec!["cuda.h".to_owned()]),
-        _ => (
-            library,
-            vec![format!("{library}.h"), format!("{library}_*.h")],
-        ),
+    let prefix_of = |library| match library {
+        RUNTIME => "cuda",
+        DRIVER => "cu",
+        other => other,
     };
-    if !symbol
-        .strip_prefix(prefix)
-        .is_some_and(|rest| rest.starts_with(char::is_uppercase))
-    {
-        return false;
-    }
+    let has_prefix = |library: &&'a str| {
+        let rest = symbol.strip_prefix(prefix_of(library));
+        rest.is_some_and(|it| it.starts_with(char::is_uppercase))
+    };
+    let named = libraries.iter().map(|it| it.linker.base_name());
+    let candidates = named.chain(KNOWN).chain([RUNTIME]).filter(has_prefix);
+    // The longest, as `cublasLtCreate` is not cuBLAS's.
+    let library = candidates.max_by_key(|it| it.len())?;
+
+    let pattern = match library {
+        RUNTIME => "cuda_*.h".to_owned(),
+        DRIVER => "cuda.h".to_owned(),
+        _ => format!("{library}*.h"),
+    };
     // The headers add these endings with a macro, for the per-thread default stream.
     let word = symbol.trim_end_matches("_ptds").trim_end_matches("_ptsz");
-    let folders = config
+    let is_nvidias = |folder: &&PathBuf| {
+        config.toolkit.include_dirs.contains(folder) || folder.join("cuda_runtime.h").is_file()
+    };
+    let toolkits = config
         .toolkit
         .include_dirs
         .iter()
         .chain(&config.settings.includes);
-    let own_folders =
-        folders.filter(|it| it.join("cuda_runtime.h").is_file() || library != RUNTIME);
-    let mut headers =
-        own_folders.flat_map(|folder| patterns.iter().flat_map(|it| files::glob(folder, it)));
-    headers.any(|header| std::fs::read(header).is_ok_and(|text| has_word(&text, word)))
+    let toolkits = toolkits.filter(is_nvidias).cloned();
+    let folders = toolkits.chain(libraries.iter().filter_map(|it| it.linker.header_folder()));
+    let mut headers = folders.flat_map(|it| files::glob(&it, &pattern));
+    let declares = |header| std::fs::read(header).is_ok_and(|text| has_word(&text, word));
+    headers.any(declares).then_some(library)
 }
 
 fn has_word(text: &[u8], word: &str) -> bool {

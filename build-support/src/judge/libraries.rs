@@ -6,7 +6,7 @@ use super::runtime::{self, Side};
 use super::toolkit::how_to_get;
 use crate::model::{Code, Finding, Release, text};
 use crate::observe::Setting;
-use crate::observe::library::{DRIVER, Library, RUNTIME};
+use crate::observe::library::{DRIVER, KNOWN, Library, RUNTIME};
 use crate::observe::toolkit::Toolkit;
 
 pub const FOR_ANOTHER_MACHINE: &str = "set `CUDALOCK_CUDART` to a runtime for the target, such as that of \
@@ -81,7 +81,12 @@ impl<'a> Sides<'a> {
 }
 
 fn put_first(library: &Library) -> String {
-    let folder = text::shell_word(library.path.parent().unwrap_or(&library.path).display());
+    let file = library.loadable.as_ref().unwrap_or(&library.path);
+    let folder = file.parent().unwrap_or(file).display();
+    if library.is_for_windows() {
+        return format!("`set \"PATH={folder};%PATH%\"`, or copy the DLL beside the program");
+    }
+    let folder = text::shell_word(folder);
     format!("`export LD_LIBRARY_PATH={folder}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}`")
 }
 
@@ -153,6 +158,13 @@ fn package(toolkit: &Toolkit, name: &str) -> String {
     let prefix = text::shell_word(toolkit.root.display());
     match (site_packages, base.as_str()) {
         (Some(_), DRIVER) => "; no wheel has its stub, so install the driver, or name in `LIBRARY_PATH` the `stubs` folder of conda-forge's `cuda-driver-dev`".to_owned(),
+        (_, "cudnn" | "nccl") => format!(
+            ", as it is no part of the toolkit: `pip install nvidia-{base}-cu{}` in the active Python environment",
+            release.major()
+        ),
+        (Some(_), _) if name.ends_with("_static") => {
+            format!("; the wheels have only the shared one, so ask for `{}`", name.trim_end_matches("_static"))
+        }
         (Some(site), _) => format!(
             ": `pip install 'cuda-toolkit[{base}]=={release}.*'` in the toolkit's Python environment ({})",
             site.display()
@@ -172,17 +184,14 @@ fn package(toolkit: &Toolkit, name: &str) -> String {
 
 pub fn not_found(toolkit: &Toolkit, name: &str, shared: bool, folders: &[&Path]) -> Finding {
     let kind = if shared { "shared" } else { "static" };
-    let known = [
-        "cublas", "cublasLt", "curand", "cufft", "cusparse", "cusolver", "nvrtc", "cuda", "cudnn",
-        "nccl",
-    ];
-    let hint = if known.contains(&name) || name == RUNTIME {
+    let base = name.trim_end_matches("_static");
+    let hint = if KNOWN.contains(&base) || base == RUNTIME {
         String::new()
     } else {
-        text::suggestion(name, known)
+        text::suggestion(base, KNOWN)
     };
     let message = format!(
-        "found no {kind} lib{name} for CUDA {}{hint}",
+        "found no {kind} lib{base} for CUDA {}{hint}",
         toolkit.release
     );
     let finding = Finding::error(Code::LibraryNotFound, message)
@@ -191,8 +200,13 @@ pub fn not_found(toolkit: &Toolkit, name: &str, shared: bool, folders: &[&Path])
             folders
                 .iter()
                 .map(|it| format!("looked in {}", it.display())),
-        )
-        .help(format!("install it{}", package(toolkit, name)));
+        );
+    let is_known = KNOWN.contains(&base) || [RUNTIME, "cudadevrt"].contains(&base);
+    let finding = finding.help(if is_known {
+        format!("install it{}", package(toolkit, name))
+    } else {
+        "check its name, which is the one that `-l` takes, and install it".to_owned()
+    });
     match name {
         RUNTIME => finding.help("or name a libcudart or its folder in `CUDALOCK_CUDART`"),
         _ => finding.help("or add its folder to `LIBRARY_PATH`"),
@@ -213,12 +227,14 @@ pub fn only_under_cargo(library: &Library, soname: &str) -> Finding {
     let message = format!(
         "`cargo run` and `cargo test` will find {soname}, but a program started by hand may not"
     );
+    let embed = if library.is_for_windows() {
+        ""
+    } else {
+        "unless the final crate's build script calls `cudalock::embed_runtime_path()`, "
+    };
     Finding::remark(Code::LibraryNotFound, message)
         .about(&library.path)
-        .help(format!(
-            "call `cudalock::embed_runtime_path()` in the final crate's build script, or {}",
-            put_first(library)
-        ))
+        .help(format!("{embed}{}", put_first(library)))
 }
 
 pub fn stub_loaded(library: &Library) -> Finding {

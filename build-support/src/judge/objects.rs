@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::history;
-use crate::model::{Code, Finding, text};
+use super::toolkit::how_to_get;
+use crate::model::{Code, Finding, Release, text};
 use crate::observe::library::{Library, RUNTIME};
+use crate::observe::toolkit::Toolkit;
 use crate::read::symbols::{Abi, Symbols};
 
 /// What a device link defines for each object that has relocatable device code.
@@ -37,6 +39,27 @@ pub fn faults(source: &Path, symbols: &Symbols, wanted: Abi) -> Vec<Finding> {
     machine.into_iter().chain(pic).collect()
 }
 
+/// `release-mismatch`, for an object that another tool made with an nvcc of `release`.
+pub fn made_by_another(path: &Path, release: Release, toolkit: &Toolkit) -> Option<Finding> {
+    (!release.same_family(toolkit.release)).then(|| {
+        let message = format!(
+            "{} was compiled by CUDA {release}, but this build and its runtime are for CUDA {}",
+            path.display(),
+            toolkit.release
+        );
+        Finding::error(Code::ReleaseMismatch, message)
+            .about(path)
+            .help(format!(
+                "compile it with {}, which `Config::nvcc` gives",
+                toolkit.nvcc.display()
+            ))
+            .help(format!(
+                "or build with CUDA {release}: {}",
+                how_to_get(release)
+            ))
+    })
+}
+
 pub fn missing_device_link(source: &Path, symbol: &str) -> Finding {
     let message = format!(
         "{} has relocatable device code, which was never device-linked",
@@ -45,7 +68,7 @@ pub fn missing_device_link(source: &Path, symbol: &str) -> Finding {
     Finding::error(Code::MissingDeviceLink, message)
         .about(source)
         .note(format!("nothing defines `{symbol}`"))
-        .help("build it with `.rdc(true)`, or add the object that `nvcc -dlink` makes")
+        .help("add the object that `nvcc -dlink` makes, as cc's `compile` and cudalock's `.rdc(true)` do")
 }
 
 /// `unresolved-symbol`. `missing` gives the first source that needs each symbol, and `consumer` is who
@@ -70,4 +93,13 @@ pub fn unresolved(missing: &BTreeMap<&str, &Path>, library: &Library, consumer: 
         .about(&library.path)
         .note(library.evidence())
         .with_notes(notes)
+}
+
+/// A warning, since the script or another crate may link the library by itself.
+pub fn not_linked(library: &str, needed: &BTreeMap<&str, &Path>) -> Finding {
+    let message = format!("the code calls lib{library}, which this build does not link or verify");
+    let notes = needed.iter().take(3);
+    Finding::warning(Code::UnresolvedSymbol, message)
+        .with_notes(notes.map(|(name, source)| format!("{} needs `{name}`", source.display())))
+        .help(format!("add `.library(\"{library}\")` to the build script"))
 }

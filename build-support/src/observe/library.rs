@@ -8,13 +8,29 @@ use anyhow::{Context, Result, bail};
 use super::file::Bytes;
 use super::loader::Image;
 use super::toolkit::{API_HEADER, Part};
-use super::{Env, Platform, Watch, files};
+use super::{Env, Platform, Watch, dll, files};
 use crate::model::Release;
 use crate::read::symbols::{self, Abi, Symbols};
-use crate::read::{cudart, elf};
+use crate::read::{cudart, elf, windows};
 
 pub const RUNTIME: &str = "cudart";
 pub const DRIVER: &str = "cuda";
+
+/// The other libraries that cudalock knows by name. Any that it does not can still be linked.
+pub const KNOWN: [&str; 12] = [
+    DRIVER,
+    "cublas",
+    "cublasLt",
+    "curand",
+    "cufft",
+    "cusparse",
+    "cusolver",
+    "nvrtc",
+    "nvJitLink",
+    "nvjpeg",
+    "cudnn",
+    "nccl",
+];
 
 #[derive(Clone, Debug)]
 pub struct Library {
@@ -25,7 +41,10 @@ pub struct Library {
     pub how: String,
     /// Whether the program will load it, rather than contain it.
     pub shared: bool,
+    /// On Windows, the name of the DLL.
     pub soname: Option<String>,
+    /// The file to load, if it is at hand: on Windows a DLL, and elsewhere the library itself.
+    pub loadable: Option<PathBuf>,
     pub needed: Vec<String>,
     pub abi: Option<Abi>,
     pub exports: BTreeSet<String>,
@@ -44,6 +63,7 @@ impl Library {
             how,
             shared: true,
             soname: None,
+            loadable: Some(path.to_owned()),
             needed: Vec::new(),
             abi: symbols::abi_of(&bytes),
             exports: BTreeSet::new(),
@@ -57,6 +77,9 @@ impl Library {
             library
                 .read_shared(bytes)
                 .context("is not a whole shared library")?;
+        } else if windows::image_header(&bytes).is_some() {
+            library.exports = windows::exports(&bytes).context("is not a whole 64-bit DLL")?;
+            library.release = windows::runtime_release(&bytes).filter(|_| name == RUNTIME);
         } else {
             bail!("is not a library");
         }
@@ -73,29 +96,28 @@ impl Library {
     fn read_archive(&mut self, bytes: &[u8]) -> Result<()> {
         let offered = Symbols::offered_by(bytes)?;
         (self.abi, self.exports) = (offered.abi, offered.defined);
-        let windows = self.abi.is_some_and(|abi| abi.windows);
-        // On Windows the way to a DLL is an archive too.
-        self.shared =
-            windows && !files::name(&self.path).contains("_static") && self.name != "cudadevrt";
-        if self.name == RUNTIME {
-            // An import library holds no code of the runtime; the headers that come with it tell.
-            let from_headers = || {
-                let mut headers = self
-                    .path
-                    .ancestors()
-                    .take(4)
-                    .map(|it| it.join("include").join(API_HEADER));
-                headers
-                    .find_map(|it| Part::headers(&it))
-                    .map(|part| part.release)
-            };
-            self.release = if windows {
-                from_headers()
-            } else {
-                cudart::release(bytes)
-            };
+        // On Windows the way to a DLL is an archive too. From CUDA 13 on, `cudart.lib` and `cuda.lib`
+        // are not: they hold code, which opens a DLL of the driver's once the program runs.
+        let is_windows = self.is_for_windows();
+        self.soname = is_windows.then(|| windows::imported_dll(bytes)).flatten();
+        self.shared = self.soname.is_some();
+        self.loadable = self
+            .soname
+            .as_ref()
+            .and_then(|it| dll::installed_with(&self.path, it));
+        if self.name == RUNTIME && is_windows {
+            self.release = windows::runtime_release(bytes).or_else(|| self.release_of_neighbours());
+        } else if self.name == RUNTIME {
+            self.release = cudart::release(bytes);
         }
         Ok(())
+    }
+
+    /// An import library holds nothing of the runtime. Its DLL tells, or else its headers.
+    fn release_of_neighbours(&self) -> Option<Release> {
+        let of_dll = || windows::runtime_release(&Bytes::open(self.loadable.as_ref()?).ok()?);
+        let of_headers = || Part::headers(&self.header_folder()?.join(API_HEADER));
+        of_dll().or_else(|| Some(of_headers()?.release))
     }
 
     fn read_shared(&mut self, bytes: Bytes) -> Result<()> {
@@ -127,6 +149,27 @@ impl Library {
         files::real(&self.path)
             .parent()
             .is_some_and(|folder| files::name(folder) == "stubs")
+    }
+
+    pub fn is_for_windows(&self) -> bool {
+        self.abi.is_some_and(|abi| abi.windows)
+    }
+
+    /// Its name, less the ending that asks for the static one.
+    pub fn base_name(&self) -> &str {
+        self.name.trim_end_matches("_static")
+    }
+
+    /// The folder of the headers that were installed with it.
+    pub fn header_folder(&self) -> Option<PathBuf> {
+        let pattern = match self.base_name() {
+            RUNTIME => API_HEADER.to_owned(),
+            DRIVER => "cuda.h".to_owned(),
+            name => format!("{name}*.h"),
+        };
+        let tops = self.path.ancestors().skip(2).take(2);
+        tops.map(|top| top.join("include"))
+            .find(|it| !files::glob(it, &pattern).is_empty())
     }
 
     /// A sentence that gives its release, its path and how it was chosen.
@@ -197,14 +240,19 @@ pub fn elsewhere(env: &Env, platform: &Platform, toolkit_root: &Path) -> Vec<(Pa
     let mut add = |folders: Vec<PathBuf>, how: &str| {
         places.extend(folders.into_iter().map(|it| (it, how.to_owned())))
     };
+    let in_wheels = |nvidia: &Path| {
+        [
+            files::glob(nvidia, "*/lib/x64"),
+            files::glob(nvidia, "*/lib"),
+        ]
+        .concat()
+    };
     // Before 13, and for cuDNN and NCCL, each library is a wheel with a folder of its own.
     let wheels = toolkit_root
         .parent()
         .filter(|it| files::name(it) == "nvidia");
     add(
-        wheels
-            .map(|it| files::glob(it, "*/lib"))
-            .unwrap_or_default(),
+        wheels.map(in_wheels).unwrap_or_default(),
         "found in a wheel beside the toolkit",
     );
     let variable = if platform.is_windows() {
@@ -218,11 +266,14 @@ pub fn elsewhere(env: &Env, platform: &Platform, toolkit_root: &Path) -> Vec<(Pa
     );
     for variable in ["VIRTUAL_ENV", "CONDA_PREFIX"] {
         if let Some(prefix) = env.setting(variable).map(|it| env.path(&it.value)) {
-            let wheels = files::glob(&prefix, "lib/python3*/site-packages/nvidia/*/lib");
-            add(
-                [vec![prefix.join("lib")], wheels].concat(),
-                &format!("found in `{variable}`"),
-            );
+            let own = ["lib", "Library/lib"].map(|it| prefix.join(it));
+            let sites = [
+                "lib/python3*/site-packages/nvidia",
+                "Lib/site-packages/nvidia",
+            ];
+            let sites = sites.iter().flat_map(|it| files::glob(&prefix, it));
+            let folders = own.into_iter().chain(sites.flat_map(|it| in_wheels(&it)));
+            add(folders.collect(), &format!("found in `{variable}`"));
         }
     }
     let system = [

@@ -1,6 +1,7 @@
 //! Looking at the machine: settings, toolkits, runtimes, compilers and GPUs.
 
 pub mod compiler;
+pub mod dll;
 mod env;
 pub mod fetched;
 pub mod file;

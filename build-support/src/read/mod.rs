@@ -13,12 +13,14 @@ pub mod entry;
 pub mod fields;
 pub mod flags;
 pub mod loader_cache;
+pub mod made_by;
 pub mod nvcc;
 pub mod record;
 pub mod stamp;
 pub mod symbols;
 #[cfg(feature = "command")]
 pub mod wheel;
+pub mod windows;
 
 /// Where `needle` first occurs in `haystack`.
 ///

@@ -12,6 +12,11 @@ use object::{
     SectionKind,
 };
 
+use super::{u16_at, windows};
+
+/// On Windows, a call into a DLL goes through a pointer whose name has this prefix.
+const THROUGH_A_POINTER: &str = "__imp_";
+
 /// The processor and system that a file is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Abi {
@@ -65,9 +70,10 @@ impl Symbols {
             let name = symbol?.name();
             // The static runtime has thousands of private names of this form.
             if !name.starts_with(b"libcudart_static_") {
+                let name = String::from_utf8_lossy(name);
                 symbols
                     .defined
-                    .insert(String::from_utf8_lossy(name).into_owned());
+                    .insert(name.trim_start_matches(THROUGH_A_POINTER).to_owned());
             }
         }
         for member in file.members() {
@@ -96,8 +102,7 @@ impl Symbols {
     fn add_object<'data>(&mut self, file: &impl Object<'data>) -> Result<()> {
         for symbol in file.symbols().filter(|symbol| symbol.is_global()) {
             let name = String::from_utf8_lossy(symbol.name_bytes()?);
-            // On Windows, a call into a DLL goes through a pointer with this prefix.
-            let name = name.trim_start_matches("__imp_").to_owned();
+            let name = name.trim_start_matches(THROUGH_A_POINTER).to_owned();
             if !symbol.is_undefined() {
                 self.defined.insert(name);
             } else if !symbol.is_weak() {
@@ -123,12 +128,11 @@ impl Symbols {
 
 /// What an object or shared library is for, from its header.
 pub fn abi_of(bytes: &[u8]) -> Option<Abi> {
-    let machine_at = |offset: usize| Some(u16::from_le_bytes(*bytes.get(offset..)?.first_chunk()?));
-    let (machine, windows) = match FileKind::parse(bytes).ok()? {
-        FileKind::Elf32 | FileKind::Elf64 => (machine_at(18)?, false),
-        FileKind::Coff => (machine_at(0)?, true),
-        FileKind::CoffBig | FileKind::CoffImport => (machine_at(6)?, true),
-        _ => return None,
+    let (machine, windows) = match FileKind::parse(bytes).ok() {
+        Some(FileKind::Elf32 | FileKind::Elf64) => (u16_at(bytes, 18)?, false),
+        Some(FileKind::Coff) => (u16_at(bytes, 0)?, true),
+        Some(FileKind::CoffBig | FileKind::CoffImport) => (u16_at(bytes, 6)?, true),
+        _ => (u16_at(bytes, windows::image_header(bytes)?)?, true),
     };
     let cpu = match (windows, machine) {
         (false, 62) | (true, 0x8664) => Architecture::X86_64,

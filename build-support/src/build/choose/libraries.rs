@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Context, Purpose};
+use super::{Context, Purpose, driver_stub};
 use crate::build::Config;
 use crate::build::outcome::{Findings, Stop};
 use crate::judge::libraries::{self as judge, Sides};
@@ -11,7 +11,7 @@ use crate::judge::objects::wrong_machine;
 use crate::model::{Code, Finding, Release, text};
 use crate::observe::library::{self, DRIVER, Library, RUNTIME};
 use crate::observe::toolkit::Toolkit;
-use crate::observe::{Env, Platform, Setting, host, loader, platform};
+use crate::observe::{Env, Platform, Setting, dll, files, host, loader, platform};
 use crate::read::elf::Machine;
 
 /// One library of the final binary.
@@ -23,6 +23,30 @@ pub struct Linked {
     /// The setting that tied the build to this file.
     pub fixed_by: Option<Setting>,
 }
+
+impl From<Library> for Linked {
+    fn from(linker: Library) -> Self {
+        Self {
+            linker,
+            loader: None,
+            fixed_by: None,
+        }
+    }
+}
+
+/// Static libraries, each with the static libraries that cannot be linked without it.
+const COMPANIONS: [(&str, &[&str]); 5] = [
+    ("cublasLt_static", &["cublas"]),
+    ("nvJitLink_static", &["cusparse"]),
+    ("nvrtc-builtins_static", &["nvrtc"]),
+    ("nvptxcompiler_static", &["nvrtc", "nvJitLink"]),
+    (
+        "culibos",
+        &[
+            "cublas", "cublasLt", "curand", "cufft", "cusparse", "cusolver", "nvjpeg",
+        ],
+    ),
+];
 
 /// The runtime, as far as it is settled before there is a toolkit.
 pub(super) enum Wanted {
@@ -127,6 +151,13 @@ fn at_path(context: &Context, setting: &Setting) -> Result<Library, Finding> {
             )
             .help(choices));
     }
+    if path
+        .extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case("dll"))
+    {
+        let reason = "a DLL cannot be linked; name its import library, `cudart.lib`";
+        return Err(setting.refuse(Code::InvalidSetting, reason));
+    }
     open_named(context.env, setting, &path, format!("named by {setting}"))
         .map_err(|it| it.help(choices))
 }
@@ -170,35 +201,42 @@ pub(super) fn choose(
     names: &[String],
     toolkit: &Toolkit,
     origin: &str,
+    host_compiler: Option<&Path>,
     findings: &mut Findings,
 ) -> Vec<Linked> {
     let Context { env, platform, .. } = context;
-    let host_folder = runtime.path().and_then(Path::parent).map(Path::to_owned);
-    let mut from_toolkit = |name: &str, shared| {
-        let linker = findings.keep(find(
-            env,
-            platform,
-            toolkit,
-            host_folder.as_deref(),
-            name,
-            shared,
-        ))?;
-        Some((
-            Linked {
-                linker,
-                loader: None,
-                fixed_by: None,
-            },
-            None,
-        ))
+    let beside = runtime.path().and_then(Path::parent).map(Path::to_owned);
+    let look_for = |name: &str, shared| {
+        let found = find(env, platform, toolkit, beside.as_deref(), name, shared);
+        found.or_else(|finding| {
+            let compiler = host_compiler.filter(|_| name == DRIVER && !platform.is_windows());
+            let stub = compiler.and_then(|it| driver_stub::make(context, toolkit, it));
+            let how = "a stub made from the toolkit's `cuda.h`, used for linking only".to_owned();
+            stub.and_then(|it| Library::open(env, name, &it, how).ok())
+                .ok_or(finding)
+        })
     };
-    let mut found: Vec<_> = names
+    let mut libraries = Vec::new();
+    for name in names
         .iter()
-        .filter_map(|it| from_toolkit(it, !it.ends_with("_static")))
-        .collect();
+        .filter(|it| it.trim_end_matches("_static") != RUNTIME)
+    {
+        libraries.extend(findings.keep(look_for(name, !name.ends_with("_static"))));
+    }
+    for (companion, users) in COMPANIONS {
+        let is_used = |it: &Library| !it.shared && users.contains(&it.base_name());
+        if libraries.iter().any(is_used) {
+            // It must follow its users. Newer releases do without some of these.
+            libraries.retain(|it| it.name != companion);
+            libraries.extend(look_for(companion, false));
+        }
+    }
+    let mut found: Vec<(Linked, _)> = libraries.into_iter().map(|it| (it.into(), None)).collect();
     found.extend(match runtime {
         Wanted::None => None,
-        Wanted::Toolkits { shared } => from_toolkit(RUNTIME, shared),
+        Wanted::Toolkits { shared } => findings
+            .keep(look_for(RUNTIME, shared))
+            .map(|it| (it.into(), None)),
         Wanted::Fixed(linked, hosts) => Some((*linked, hosts)),
     });
 
@@ -216,7 +254,7 @@ pub(super) fn choose(
             Some(hosts) => Some(*hosts),
             None => at_run_time(context, &linked.linker, findings),
         };
-        let real = |it: &Library| crate::observe::files::real(&it.path);
+        let real = |it: &Library| it.loadable.as_deref().map(files::real);
         linked.loader = loaded.filter(|it| real(it) != real(&linked.linker));
         findings.add(judge::releases(&linked.sides(toolkit), origin));
         chosen.push(linked);
@@ -237,19 +275,21 @@ impl Linked {
 
 /// The static library that device code needs in order to launch kernels itself.
 pub fn device_runtime(env: &Env, config: &Config) -> Result<Linked, Finding> {
+    // It goes with nvcc. But a toolkit may hold nothing for the target, whose runtime then brings it.
+    let beside = config.cudart().and_then(Path::parent);
+    let beside = beside.filter(|_| config.platform.is_cross());
     let linker = find(
         env,
         &config.platform,
         &config.toolkit,
-        None,
+        beside,
         "cudadevrt",
         false,
     )?;
-    Ok(Linked {
-        linker,
-        loader: None,
-        fixed_by: None,
-    })
+    match wrong_machine(&linker.path, linker.abi, config.platform.abi()) {
+        Some(finding) => Err(finding.help(judge::FOR_ANOTHER_MACHINE)),
+        None => Ok(linker.into()),
+    }
 }
 
 /// Looks beside a fixed runtime, whose host will have loaded what is there, then in the toolkit.
@@ -261,6 +301,12 @@ fn find(
     name: &str,
     shared: bool,
 ) -> Result<Library, Finding> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-+".contains(c);
+    if name.is_empty() || !name.chars().all(is_plain) {
+        let reason =
+            "that names no library; give a name such as `cublas`, and any folder in `LIBRARY_PATH`";
+        return Err(Setting::new(".library()", name).refuse(Code::LibraryNotFound, reason));
+    }
     let mut places: Vec<(PathBuf, String)> = Vec::new();
     places.extend(beside.map(|it| (it.to_owned(), "found beside the runtime".to_owned())));
     if name == DRIVER {
@@ -278,32 +324,32 @@ fn find(
             .map(|it| (it.clone(), "found in the toolkit".to_owned())),
     );
     let major = Some(toolkit.release.major());
-    let look = |places: &[(PathBuf, String)]| {
+    // As a linker does, this passes over files for another machine. The first is kept, to be reported.
+    let mut for_another_machine = None;
+    let mut look = |places: &[(PathBuf, String)]| {
         places.iter().find_map(|(folder, how)| {
-            Some((
-                library::find_in(folder, name, shared, platform, major)?,
-                how.clone(),
-            ))
+            let path = library::find_in(folder, name, shared, platform, major)?;
+            match Library::open(env, name, &path, how.clone()) {
+                Ok(library) if wrong_machine(&path, library.abi, platform.abi()).is_some() => {
+                    for_another_machine.get_or_insert(library);
+                    None
+                }
+                opened => Some(opened.map_err(|reason| {
+                    let message = format!("{} {reason:#}", path.display());
+                    Finding::error(Code::LibraryNotFound, message).about(&path)
+                })),
+            }
         })
     };
     let found = look(&places).or_else(|| {
-        places.extend(library::elsewhere(env, platform, &toolkit.root));
-        look(&places)
+        let elsewhere = library::elsewhere(env, platform, &toolkit.root);
+        places.extend(elsewhere.iter().cloned());
+        look(&elsewhere)
     });
-    let Some((path, how)) = found else {
-        let folders: Vec<&Path> = places
-            .iter()
-            .map(|(it, _)| it.as_path())
-            .filter(|it| it.is_dir())
-            .collect();
-        return Err(judge::not_found(toolkit, name, shared, &folders));
-    };
-    Library::open(env, name, &path, how).map_err(|reason| {
-        Finding::error(
-            Code::LibraryNotFound,
-            format!("{} {reason:#}", path.display()),
-        )
-        .about(&path)
+    found.or(for_another_machine.map(Ok)).unwrap_or_else(|| {
+        let folders = places.iter().map(|(it, _)| it.as_path());
+        let folders: Vec<&Path> = folders.filter(|it| it.is_dir()).collect();
+        Err(judge::not_found(toolkit, name, shared, &folders))
     })
 }
 
@@ -321,28 +367,30 @@ fn at_run_time(context: &Context, linked: &Library, findings: &mut Findings) -> 
     let profile = env
         .untracked("OUT_DIR")
         .and_then(|it| platform::profile_folder(Path::new(it)));
-    let mut cargos = env.folders("LD_LIBRARY_PATH");
-    cargos.retain(|folder| profile.is_some_and(|it| folder.starts_with(it)));
-    let query = loader::Query {
-        soname,
-        machine: Machine::of_target_arch(platform.cpu())?,
-        runpath: &[],
-        leave_out: &cargos,
+    let found = if platform.is_windows() {
+        dll::search(env, soname, profile)
+    } else {
+        let mut cargos = env.folders("LD_LIBRARY_PATH");
+        cargos.retain(|folder| profile.is_some_and(|it| folder.starts_with(it)));
+        let query = loader::Query {
+            soname,
+            machine: Machine::of_target_arch(platform.cpu())?,
+            runpath: &[],
+            leave_out: &cargos,
+        };
+        loader::find(env, &query).ok().map(|it| (it.path, it.how))
     };
-    let Ok(found) = loader::find(env, &query) else {
+    let Some((path, how)) = found else {
         findings.add((linked.name != DRIVER).then(|| judge::only_under_cargo(linked, soname)));
         return None;
     };
-    let library =
-        Library::open(env, &linked.name, &found.path, found.how.clone()).map_err(|reason| {
-            let message = format!(
-                "the loader would take {} for {soname}, which {reason:#}",
-                found.path.display()
-            );
-            findings
-                .add([Finding::error(Code::LibraryNotFound, message)
-                    .note(format!("it is {}", found.how))]);
-        });
+    let library = Library::open(env, &linked.name, &path, how.clone()).map_err(|reason| {
+        let message = format!(
+            "the loader would take {} for {soname}, which {reason:#}",
+            path.display()
+        );
+        findings.add([Finding::error(Code::LibraryNotFound, message).note(format!("it is {how}"))]);
+    });
     let library = library.ok()?;
     findings.add(library.is_stub().then(|| judge::stub_loaded(&library)));
     Some(library)

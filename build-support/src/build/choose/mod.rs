@@ -1,6 +1,7 @@
 //! Every choice that comes before compiling: toolkit, host compiler, runtime, libraries and targets.
 
 mod compiler;
+mod driver_stub;
 mod libraries;
 mod toolkit;
 
@@ -132,6 +133,7 @@ pub fn choose(
             &build.libraries,
             &toolkit,
             &origin,
+            compiler.as_ref().map(|it| it.path.as_path()),
             findings,
         ),
     };

@@ -1,7 +1,7 @@
 //! Cubins: machine code for one target, in an ELF file.
 
 use super::{Container, Entry, Kind, Module, Packing};
-use crate::model::{Arch, Capability, Release, Suffix, text};
+use crate::model::{Arch, Capability, Suffix, text};
 use crate::read::elf::{self, Machine};
 use crate::read::{find, u16_at, u32_at, u64_at};
 
@@ -12,21 +12,6 @@ fn word_after<'a>(bytes: &'a [u8], lead: &[u8]) -> Option<&'a str> {
         .iter()
         .position(|&it| !it.is_ascii_alphanumeric() && it != b'.')?;
     std::str::from_utf8(&rest[..length]).ok()
-}
-
-/// The release in `Cuda compilation tools, release 13.2, V13.2.51`.
-pub fn banner(bytes: &[u8]) -> Option<Release> {
-    Release::parse(word_after(bytes, b"Cuda compilation tools, release ")?).ok()
-}
-
-/// The release that made a cubin, from as much of its start as has been unpacked.
-///
-/// Up to 12.9 it is `e_version`. Later that is 1, and `.note.nv.tkinfo` holds ptxas's banner.
-pub fn release(cubin: &[u8]) -> Option<Release> {
-    match u32_at(cubin, 20)? {
-        version @ 70..130 => Some(Release::new(version / 10, version % 10)),
-        _ => banner(cubin),
-    }
 }
 
 pub fn is_blank(cubin: &[u8]) -> bool {

@@ -9,7 +9,7 @@ use std::io::Read;
 use anyhow::{Context, Result, ensure};
 
 use super::elf::Section;
-use super::find;
+use super::{find, made_by};
 use crate::model::{Arch, Release, Targets, known};
 
 /// The most pieces of device code in one file. cuBLASLt has about 6,000.
@@ -118,10 +118,10 @@ impl Entry<'_> {
     /// The release that made it. For PTX with no comment that says, the first to write its version.
     pub fn release(&self, allowance: &mut Allowance) -> Option<Release> {
         match self.kind {
-            Kind::Sass => self.scan(allowance, cubin::release),
+            Kind::Sass => self.scan(allowance, made_by::cubin),
             Kind::Ptx(major, minor) => {
                 let head = &self.payload[..self.payload.len().min(512)];
-                cubin::banner(head).or(known::release_of_ptx((major, minor)))
+                made_by::banner(head).or(known::release_of_ptx((major, minor)))
             }
             Kind::LtoIr | Kind::Unfamiliar(_) => None,
         }

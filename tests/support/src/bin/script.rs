@@ -30,6 +30,17 @@ fn main() {
                 show(&build.resolve().unwrap_or_else(|error| error.exit()));
                 continue;
             }
+            "resolve_modules" => {
+                show(&build.resolve_modules().unwrap_or_else(|error| error.exit()));
+                continue;
+            }
+            "verify" => {
+                let verify = |config: Config| config.verify_and_link_runtime(value.split(' '));
+                build
+                    .resolve()
+                    .and_then(verify)
+                    .unwrap_or_else(|error| error.exit())
+            }
             "embed_runtime_path" => {
                 cudalock::embed_runtime_path();
                 continue;
@@ -37,6 +48,7 @@ fn main() {
             _ => {
                 match call {
                     "file" => build.file(value),
+                    "exclude" => build.exclude(value),
                     "file_for" => build.file_for(first, second),
                     "file_with" => build.file_with(first, second.split(' ')),
                     "include" => build.include(value),

@@ -1,0 +1,94 @@
+//! What real projects do: modules, device links, CUDA's libraries, `cc`, and other platforms.
+
+mod asking_first;
+mod beside_cc;
+mod cross;
+mod device_link;
+mod libraries;
+mod modules;
+mod outside_cargo;
+mod sources;
+mod windows;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use cudalock_test_support::{Outcome, Sandbox, on_path, real, skip};
+
+/// A kernel, and `launch`, which returns CUDA's status: 35 where there is no driver.
+const KERNEL: &str = "__global__ void fill(int *out) { if (out) *out = 1; }\n\
+                      extern \"C\" int launch() { fill<<<1, 1>>>(nullptr); return cudaGetLastError(); }\n";
+
+/// A C program that prints what `launch` returns.
+const C_MAIN: &str = "#include <stdio.h>\nint launch(void);\n\
+                      int main(void) { printf(\"status=%d\\n\", launch()); }\n";
+
+/// A Rust program that does the same.
+const RUST_MAIN: &str = "unsafe extern \"C\" { safe fn launch() -> i32; }\n\
+                         fn main() { println!(\"status={}\", launch()); }\n";
+
+/// A source for the stand-in nvcc whose `launch` returns the release of the runtime that it runs on.
+const ASKS_THE_RUNTIME: &str = "extern \"C\" int cudaRuntimeGetVersion();\n\
+                                extern \"C\" int launch() { return cudaRuntimeGetVersion(); }\n";
+
+/// A program of this machine that `.ci/projects install` brings.
+fn tool(name: &str) -> Option<PathBuf> {
+    on_path(name).or_else(|| skip(name))
+}
+
+/// The values of one kind of line that a build script printed for Cargo.
+fn directives<'a>(script: &'a Outcome, key: &str) -> Vec<&'a str> {
+    let prefix = format!("cargo:{key}=");
+    let lines = script.stdout.lines();
+    lines.filter_map(|it| it.strip_prefix(&prefix)).collect()
+}
+
+/// The same, less the kind that comes before `=`.
+fn link_values<'a>(script: &'a Outcome, key: &str) -> Vec<&'a str> {
+    let values = directives(script, key).into_iter();
+    values.map(|it| it.split_once('=').unwrap().1).collect()
+}
+
+/// Links [`C_MAIN`] by a script's link lines alone. GNU ld takes them strictly in order.
+fn link(sandbox: &Sandbox, script: &Outcome, compiler: impl AsRef<Path>) -> PathBuf {
+    let program = sandbox.package.join("program");
+    sandbox.write("main.c", C_MAIN);
+    let mut command = Command::new(compiler.as_ref());
+    command
+        .arg(sandbox.package.join("main.c"))
+        .arg("-o")
+        .arg(&program);
+    for (key, option) in [("rustc-link-search", "-L"), ("rustc-link-lib", "-l")] {
+        command.args(
+            link_values(script, key)
+                .iter()
+                .map(|it| format!("{option}{it}")),
+        );
+    }
+    Outcome::of(command.args(directives(script, "rustc-link-arg"))).succeeded();
+    program
+}
+
+/// Runs a program as Cargo would, with the script's link folders on the loader's path.
+fn run_as_cargo(sandbox: &Sandbox, script: &Outcome, program: &Path) -> Outcome {
+    let folders = link_values(script, "rustc-link-search").join(":");
+    Outcome::of(sandbox.command(program).env("LD_LIBRARY_PATH", folders))
+}
+
+/// What NVIDIA's own reader says of a file.
+fn cuobjdump(option: &str, file: &Path) -> Outcome {
+    Outcome::of(Command::new(real::cuobjdump()).arg(option).arg(file))
+}
+
+/// NVIDIA's runtime wheel for another platform. Gives the folder that holds `lib` and `include`.
+fn runtime_wheel(platform: &str, release: &str) -> PathBuf {
+    let suffix = if release.starts_with("12.") {
+        "-cu12"
+    } else {
+        ""
+    };
+    let wheel = format!("nvidia-cuda-runtime{suffix}=={release}.*");
+    let name = format!("runtime-{platform}-{release}");
+    let folder = real::pip(&name, &["--platform", platform, &wheel]);
+    real::only(&folder, "nvidia/cu*")
+}

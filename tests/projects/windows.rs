@@ -1,0 +1,172 @@
+//! Builds for Windows, with NVIDIA's real Windows libraries. nvcc.exe and cl.exe cannot run here, so
+//! stand-ins take their place, and clang makes the COFF objects.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use cudalock::internal::read::windows;
+use cudalock_test_support::{Outcome, Sandbox, real, stand_in, write};
+
+use crate::{link_values, runtime_wheel, tool};
+
+const TARGET: &str = "x86_64-pc-windows-msvc";
+
+const SOURCE: &str = "extern \"C\" int cudaStreamGetDevice();\n\
+                      extern \"C\" int launch() { return cudaStreamGetDevice(); }\n";
+
+fn wheel(release: &str) -> PathBuf {
+    runtime_wheel("win_amd64", release)
+}
+
+fn dll(release: &str) -> PathBuf {
+    real::only(&wheel(release), "bin/**/cudart64_*.dll")
+}
+
+/// A Windows machine with a toolkit that has the libraries of NVIDIA's wheel.
+fn machine(release: &str) -> Option<(Sandbox, stand_in::Toolkit)> {
+    let (clang, archiver) = (tool("clang")?, tool("llvm-ar")?);
+    let mut sandbox = Sandbox::new();
+    let toolkit = sandbox.toolkit("cuda", release);
+    sandbox
+        .set("CUDALOCK_NVCC", &toolkit.nvcc)
+        .set("CUDALOCK_ARCHS", "8.0");
+    fs::remove_dir_all(toolkit.root.join("lib64")).unwrap();
+    let mut copy = Command::new("cp");
+    copy.arg("-r")
+        .args(["bin", "lib"].map(|it| wheel(release).join(it)));
+    Outcome::of(copy.arg(&toolkit.root)).succeeded();
+    let coff = format!("{clang:?} --target={TARGET} -x c++ -c \"$source\" -o \"$output\"");
+    write(&toolkit.root.join("after.sh"), coff);
+    let banner = "Microsoft (R) C/C++ Optimizing Compiler Version 19.44.35207 for x64";
+    sandbox.program("cl.exe", &format!("echo '{banner}' >&2; [ $# = 0 ]"));
+    sandbox
+        .set("HOST", TARGET)
+        .set("TARGET", TARGET)
+        .set("AR", archiver);
+    sandbox.write("k.cu", SOURCE);
+    Some((sandbox, toolkit))
+}
+
+#[test]
+fn the_release_is_read_from_the_bytes_of_every_kind_of_library() {
+    let Some((mut sandbox, _)) = machine("13.0") else {
+        return;
+    };
+    for release in ["12.9", "13.5"] {
+        for name in ["cudart.lib", "cudart_static.lib"] {
+            sandbox.set("CUDALOCK_CUDART", wheel(release).join("lib/x64").join(name));
+            let script = sandbox.script(&["resolve"]);
+            if release == "12.9" {
+                script
+                    .failed_with("release-mismatch")
+                    .says("the CUDA 12.9 runtime");
+            } else {
+                script.succeeded().never_says("warning");
+            }
+        }
+        let bytes = fs::read(dll(release)).unwrap();
+        assert_eq!(
+            windows::runtime_release(&bytes).unwrap().to_string(),
+            release
+        );
+        assert!(windows::exports(&bytes).unwrap().contains("cudaMalloc"));
+        assert_eq!(windows::exports(&bytes[..bytes.len() / 2]), None);
+    }
+}
+
+#[test]
+fn nvcc_gets_cl_and_the_c_runtime_that_rust_uses() {
+    let Some((mut sandbox, toolkit)) = machine("13.5") else {
+        return;
+    };
+    for (features, wanted, unwanted) in [("sse2", "-MD", "-MT"), ("crt-static,sse2", "-MT", "-MD")]
+    {
+        sandbox.set("CARGO_CFG_TARGET_FEATURE", features);
+        sandbox.compile(&[]).succeeded().never_says("stdc++");
+        let line = toolkit.compiles().remove(0);
+        for part in [
+            "cl.exe",
+            "/Zc:preprocessor",
+            &format!("-Xcompiler {wanted}"),
+        ] {
+            assert!(line.contains(part), "{part} in {line}");
+        }
+        for part in ["-fPIC", &format!("-Xcompiler {unwanted}")] {
+            assert!(!line.contains(part), "{part} in {line}");
+        }
+    }
+}
+
+#[test]
+fn the_link_lines_make_a_dll_that_imports_the_runtime_which_cargo_can_find() {
+    let (Some((sandbox, _)), Some(linker)) = (machine("12.9"), tool("lld-link")) else {
+        return;
+    };
+    let script = sandbox.compile(&["cudart=shared"]);
+    script.succeeded().says("started by hand").says("%PATH%");
+
+    let folders = link_values(&script, "rustc-link-search");
+    let mut command = sandbox.command(linker);
+    command.args([
+        "/dll",
+        "/noentry",
+        "/nodefaultlib",
+        "/export:launch",
+        "/out:k.dll",
+    ]);
+    command.args(folders.iter().map(|it| format!("/libpath:{it}")));
+    command.args(
+        link_values(&script, "rustc-link-lib")
+            .iter()
+            .map(|it| format!("{it}.lib")),
+    );
+    Outcome::of(&mut command).succeeded();
+    let made = fs::read(sandbox.package.join("k.dll")).unwrap();
+    assert!(String::from_utf8_lossy(&made).contains("cudart64_12.dll"));
+    let for_cargo = folders
+        .iter()
+        .find_map(|it| fs::read(format!("{it}/cudart64_12.dll")).ok());
+    assert!(for_cargo == fs::read(dll("12.9")).ok());
+}
+
+#[test]
+fn an_older_dll_that_windows_would_find_first_is_judged() {
+    let Some((mut sandbox, _)) = machine("12.9") else {
+        return;
+    };
+    let system = sandbox.root.join("Windows");
+    sandbox
+        .set("CUDALOCK_CUDART", "shared")
+        .set("SystemRoot", &system);
+    sandbox.add_to_path(dll("12.9").parent().unwrap());
+    sandbox.compile(&[]).succeeded().never_says("warning");
+
+    write(
+        &system.join("System32/CUDART64_12.DLL"),
+        fs::read(dll("12.4")).unwrap(),
+    );
+    sandbox
+        .compile(&[])
+        .failed_with("unresolved-symbol")
+        .says("the CUDA 12.4 runtime that the loader")
+        .says("`cudaStreamGetDevice`")
+        .says("a system folder");
+}
+
+#[test]
+fn a_dll_or_a_linux_library_cannot_be_linked() {
+    let Some((mut sandbox, _)) = machine("13.0") else {
+        return;
+    };
+    sandbox.set("CUDALOCK_CUDART", dll("13.0"));
+    sandbox
+        .compile(&[])
+        .failed_with("invalid-setting")
+        .says("`cudart.lib`");
+    sandbox.set("CUDALOCK_CUDART", real::runtime("13.0"));
+    sandbox
+        .compile(&[])
+        .failed_with("wrong-machine")
+        .says("x86_64 Windows");
+}
