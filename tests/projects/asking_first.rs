@@ -1,6 +1,6 @@
 //! Scripts that ask before they build, their dependents, and builds for documentation.
 
-use cudalock_test_support::Sandbox;
+use cudalock_test_support::{Sandbox, stand_in};
 
 use crate::ASKS_THE_RUNTIME;
 
@@ -19,10 +19,14 @@ fn resolve_compiles_and_links_nothing() {
 #[test]
 fn dependents_learn_whether_a_crate_was_built_with_cuda() {
     let mut sandbox = Sandbox::new();
+    stand_in::driver(&sandbox.root.join("system/usr/lib"), 13000, &[86], "");
     let optional = r#"
         let mut build = cudalock::Build::new();
         match build.resolve() {
-            Ok(_) => drop(build.file("k.cu").compile("kernels")),
+            Ok(config) => {
+                assert_eq!(config.gpus(), [86]);
+                build.file("k.cu").compile("kernels");
+            }
             Err(error) if error.code() == "toolkit-not-found" => {}
             Err(error) => error.exit(),
         }"#;

@@ -50,6 +50,13 @@ impl Config {
         &self.targets
     }
 
+    /// The compute capabilities of this machine's GPUs, as nvcc numbers them: `86`. There are none in a
+    /// cross build, or where the targets are `portable`.
+    pub fn gpus(&self) -> Vec<u32> {
+        let gpus = self.machine.gpus.iter();
+        gpus.map(|gpu| gpu.capability.number()).collect()
+    }
+
     /// The targets as nvcc's flags, each like `-gencode=arch=compute_80,code=sm_80`.
     pub fn gencode_flags(&self) -> Vec<String> {
         self.targets.gencode_flags()
