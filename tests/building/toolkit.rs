@@ -263,3 +263,29 @@ fn resolve_compiles_and_links_nothing() {
     assert_eq!(outcome.never_says("rustc-link").value("archs="), "8.0");
     assert_eq!(toolkit.compiles().len(), 0);
 }
+
+#[test]
+fn a_variable_may_hold_a_launcher_and_arguments() {
+    let (mut sandbox, toolkit) = Sandbox::with_stand_in("13.0");
+    sandbox
+        .set("CUDACXX", "ccache nvcc -DFROM_VARIABLE")
+        .compile(&[])
+        .succeeded();
+    assert!(toolkit.compiles()[0].contains(" -DFROM_VARIABLE "));
+    sandbox
+        .set("CUDACXX", "nvcc -arch=sm_61")
+        .compile(&[])
+        .failed_with("unsupported-arch")
+        .says("`CUDACXX=nvcc -arch=sm_61`");
+}
+
+#[test]
+fn words_in_the_source_are_not_taken_for_the_cause() {
+    let (sandbox, _) = Sandbox::with_stand_in("13.0");
+    sandbox.write("k.cu", "int f() { report(\"out of memory\"); }");
+    sandbox
+        .compile(&[])
+        .failed_with("compile-failed")
+        .says("out of memory")
+        .never_says("was killed");
+}

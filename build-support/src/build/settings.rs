@@ -10,7 +10,7 @@ use crate::judge::gencode::{Limit, Wish};
 use crate::judge::launch::KnownDriver;
 use crate::judge::needs::Requirement;
 use crate::model::{Bare, Code, Driver, Finding, Release, Request, Support, text};
-use crate::observe::{Env, Setting, Watch};
+use crate::observe::{Env, Setting, Watch, search};
 use crate::read::flags::{self, Flags};
 
 /// Other tools' target lists, strongest first.
@@ -117,12 +117,25 @@ impl Settings {
             from_variable("NVCC_PREPEND_FLAGS"),
             from_variable("NVCC_APPEND_FLAGS"),
         );
+        let with_nvcc = search::explicit(env).and_then(|setting| {
+            findings.keep(FlagSet::read(
+                env,
+                search::arguments(env, &setting),
+                setting,
+            ))
+        });
         let own = Setting::new(".flag()", build.flags.join(" "));
         let own = findings.keep(FlagSet::read(env, build.flags.clone(), own));
-        settings.read_targets(build, env, own.as_ref(), [&prepend, &append], findings);
+        settings.read_targets(
+            build,
+            env,
+            own.as_ref(),
+            [&prepend, &with_nvcc, &append],
+            findings,
+        );
 
         // As in nvcc, the last `-ccbin` wins, and any of them beats `NVCC_CCBIN`.
-        let in_flags = [&own, &append, &prepend]
+        let in_flags = [&own, &append, &with_nvcc, &prepend]
             .into_iter()
             .flatten()
             .find_map(FlagSet::ccbin);
@@ -136,8 +149,8 @@ impl Settings {
             .or_else(in_variables);
 
         settings.flags.rdc = build.rdc;
-        for (index, set) in [prepend, own, append].into_iter().enumerate() {
-            if index == 1 {
+        for (index, set) in [prepend, with_nvcc, own, append].into_iter().enumerate() {
+            if index == 2 {
                 settings.includes.extend(build.includes.iter().cloned());
             }
             let flags = set.map(|it| it.flags).unwrap_or_default();
@@ -157,7 +170,7 @@ impl Settings {
         build: &Build,
         env: &Env,
         own: Option<&FlagSet>,
-        added: [&Option<FlagSet>; 2],
+        added: [&Option<FlagSet>; 3],
         findings: &mut Findings,
     ) {
         let mut read = |setting: Setting, bare| findings.keep(wish(&setting, bare));

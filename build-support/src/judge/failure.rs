@@ -78,10 +78,11 @@ pub fn compile_failed(
         .quoting(output);
     let says = |words: &[&str]| words.iter().any(|it| output.contains(it));
 
+    // Compilers quote the source on indented lines, and it may hold the same words.
     if killed
         || output
             .lines()
-            .any(|line| line.len() < 200 && KILLED.iter().any(|it| line.contains(it)))
+            .any(|line| !line.starts_with(' ') && KILLED.iter().any(|it| line.contains(it)))
     {
         return finding
             .note("the compiler was killed, which nearly always means that memory ran out; large files take 3 to 5 GB for each target in progress")

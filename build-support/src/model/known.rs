@@ -24,12 +24,13 @@ const fn row(major: u32, minor: u32, ptx: (u32, u32), driver: Option<(u32, u32)>
 /// Oldest first.
 pub const RELEASES: &[Known] = &[
     row(9, 0, (6, 0), Some((384, 81))),
-    row(9, 1, (6, 1), Some((390, 46))),
+    row(9, 1, (6, 1), Some((387, 26))),
     row(9, 2, (6, 2), Some((396, 26))),
     row(10, 0, (6, 3), Some((410, 48))),
     row(10, 1, (6, 4), Some((418, 39))),
     row(10, 2, (6, 5), Some((440, 33))),
-    row(11, 0, (7, 0), Some((450, 36))),
+    // 11.0 came with 450.36, but the rest of 11 needs this one.
+    row(11, 0, (7, 0), Some((450, 80))),
     row(11, 1, (7, 1), Some((455, 23))),
     row(11, 2, (7, 2), Some((460, 27))),
     row(11, 3, (7, 3), Some((465, 19))),

@@ -52,18 +52,8 @@ pub fn named_by(env: &Env, setting: &Setting) -> Result<PathBuf, String> {
             .find(|it| it.is_file())
             .ok_or(format!("{} holds no g++", path.display()));
     }
-    let is_launcher = |word: &&str| {
-        matches!(
-            files::name(Path::new(word)),
-            "ccache" | "sccache" | "distcc" | "icecc"
-        )
-    };
-    let first_word = setting
-        .value
-        .split_whitespace()
-        .find(|word| !is_launcher(word));
-    env.program(&setting.value)
-        .or_else(|| env.program(first_word?))
+    env.command_line(&setting.value)
+        .map(|(program, _)| program)
         .ok_or_else(|| "there is no such program".to_owned())
 }
 

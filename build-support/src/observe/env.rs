@@ -228,6 +228,27 @@ impl Env {
         }
     }
 
+    /// A typed compiler and its arguments. Like CMake and `cc`, this takes `ccache g++ -m64`.
+    pub fn command_line(&self, typed: &str) -> Option<(PathBuf, Vec<String>)> {
+        if let Some(program) = self.program(typed) {
+            return Some((program, Vec::new()));
+        }
+        let is_launcher = |word: &String| {
+            ["ccache", "sccache", "distcc", "icecc"]
+                .iter()
+                .any(|it| Path::new(word).ends_with(it))
+        };
+        let mut words = crate::read::flags::words(typed)
+            .into_iter()
+            .skip_while(is_launcher)
+            .peekable();
+        let program = self.program(&words.next()?)?;
+        words
+            .peek()
+            .is_none_or(|it| it.starts_with('-'))
+            .then(|| (program, words.collect()))
+    }
+
     /// One of the usual system places, given without its leading slash.
     pub fn system(&self, place: &str) -> PathBuf {
         Path::new(self.untracked(ROOT).unwrap_or("/".as_ref())).join(place)

@@ -39,6 +39,18 @@ pub struct Place {
     pub origin: String,
 }
 
+/// The strongest of [`VARIABLES`] that is set.
+pub fn explicit(env: &Env) -> Option<Setting> {
+    VARIABLES.iter().find_map(|name| env.setting(name))
+}
+
+/// The arguments after the program, in a variable such as `CUDACXX="nvcc -ccbin g++-12"`.
+pub fn arguments(env: &Env, setting: &Setting) -> Vec<String> {
+    env.command_line(&setting.value)
+        .map(|(_, arguments)| arguments)
+        .unwrap_or_default()
+}
+
 /// The nvcc that a variable names: a program, or the folder of a toolkit in any layout.
 pub fn named_by(env: &Env, setting: &Setting) -> Result<PathBuf, String> {
     let path = env.path(&setting.value);
@@ -48,14 +60,16 @@ pub fn named_by(env: &Env, setting: &Setting) -> Result<PathBuf, String> {
             .or_else(|| in_prefix(env, &path).into_iter().next())
             .ok_or_else(|| format!("there is no {}", path.join("bin").join(NVCC).display()));
     }
-    env.program(&setting.value).ok_or_else(|| {
-        if path.exists() {
-            format!("{} is not a program that can be run", path.display())
-        } else {
-            env.watch(Watch::Absent(path.clone()));
-            format!("{} does not exist", path.display())
-        }
-    })
+    env.command_line(&setting.value)
+        .map(|(program, _)| program)
+        .ok_or_else(|| {
+            if path.exists() {
+                format!("{} is not a program that can be run", path.display())
+            } else {
+                env.watch(Watch::Absent(path.clone()));
+                format!("{} does not exist", path.display())
+            }
+        })
 }
 
 /// Every nvcc in a toolkit's folder, a conda environment or a Python environment.

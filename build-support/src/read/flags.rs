@@ -55,22 +55,9 @@ const FORWARDING: [&str; 13] = [
 ];
 
 /// Flags that would change what kind of file nvcc writes, or where.
-const OURS: [&str; 14] = [
-    "-o",
-    "--output-file",
-    "-ptx",
-    "--ptx",
-    "-cubin",
-    "--cubin",
-    "-fatbin",
-    "--fatbin",
-    "-E",
-    "-lib",
-    "--lib",
-    "-MF",
-    "-keep-dir",
-    "--keep-dir",
-];
+const OURS: &str = "-o --output-file -odir --output-directory -ptx --ptx -cubin --cubin -fatbin --fatbin \
+    -cuda --cuda -optix-ir --optix-ir -ltoir --ltoir -E --preprocess -M -MM -MF -MT -lib --lib \
+    -dlink --device-link -dryrun --dryrun -keep-dir --keep-dir";
 
 impl Flags {
     /// Sorts `args`. The error names the flag at fault.
@@ -106,7 +93,12 @@ impl Flags {
                 "-t" | "--threads" => drop(value()?),
                 _ if name.strip_prefix("-t").and_then(text::number).is_some() => {}
                 "-c" | "--compile" | "-fPIC" | "-fpic" | "-MD" | "-MMD" | "" => {}
-                _ if OURS.contains(&name) => {
+                "-dlto" | "--dlink-time-opt" | "-lto" | "--lto" => {
+                    return Err(format!(
+                        "`{name}` asks for device LTO, which cudalock does not support"
+                    ));
+                }
+                _ if OURS.split(' ').any(|it| it == name) => {
                     return Err(format!(
                         "`{name}` would change what nvcc writes, which `compile` and its kin decide"
                     ));

@@ -120,9 +120,7 @@ pub(super) fn choose(
     candidates: &mut Vec<Candidate>,
     findings: &mut Findings,
 ) -> Result<(Toolkit, String), Stop> {
-    let explicit = search::VARIABLES
-        .iter()
-        .find_map(|name| context.env.setting(name));
+    let explicit = search::explicit(context.env);
     let mut examined = Vec::new();
     let mut tried = Vec::new();
     if let Some(setting) = &explicit {
