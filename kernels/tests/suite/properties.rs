@@ -15,6 +15,7 @@ pub(crate) fn all() -> Vec<Trial> {
     trials![
         nms_agrees,
         nms_agrees_along_one_long_chain,
+        nms_tells_classes_apart_by_all_64_bits,
         roi_align_agrees,
         roi_pool_agrees,
         deform_conv_agrees_at_awkward_sizes,
@@ -73,6 +74,16 @@ fn nms_agrees_along_one_long_chain(stream: &Stream) -> Result<()> {
             .insert("boxes", Array::floats(&[count, 4], boxes));
         case.inputs
             .insert("scores", Array::floats(&[count], ranks()));
+        case
+    })
+}
+
+fn nms_tells_classes_apart_by_all_64_bits(stream: &Stream) -> Result<()> {
+    check_each(stream, [33], |random, count| {
+        let mut case = random.nms(count, 0, 0.1);
+        let classes = (0..count).map(|_| random.pick(&[0, 1 << 32, i64::MIN]));
+        case.inputs
+            .insert("idxs", Array::integers(&[count], classes));
         case
     })
 }

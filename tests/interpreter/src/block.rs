@@ -8,7 +8,7 @@ use crate::memory::{Access, Cell, Clock, Memory, WORD};
 use crate::ptx::Kernel;
 use crate::warp::Warp;
 
-/// Warp instructions that one block may execute. The tests' longest block takes a tenth of this.
+/// Warp instructions that one block may execute.
 const MAX_STEPS: u64 = 20_000_000;
 /// What every GPU grants a block without being asked for more.
 const MAX_SHARED_BYTES: u64 = 48 * 1024;

@@ -4,6 +4,12 @@ use cudalock_kernels::{DeformConv2d, RoiAlign, RoiPool};
 
 use crate::{Array, Case, Operator, Tensors};
 
+/// Coordinates are multiples of 1/16. Sums of them are exact, so every implementation, in `f32` or
+/// `f64`, puts them on the same side of a discontinuity.
+fn snap(coordinate: f32) -> f32 {
+    (coordinate * 16.0).round() / 16.0
+}
+
 /// A source of cases. Equal seeds give equal cases.
 pub struct Random(fastrand::Rng);
 
@@ -28,8 +34,8 @@ impl Random {
         Array::floats(shape, (0..count).map(|_| self.between(-limit, limit)))
     }
 
-    /// NMS on boxes that crowd around `count / 8` objects, with some tied scores. It is batched
-    /// unless `classes` is 0.
+    /// NMS on boxes that crowd around `count / 8` objects. If `classes` is 0, scores are tied in
+    /// pairs; otherwise it is batched.
     pub fn nms(&mut self, count: usize, classes: i64, threshold: f32) -> Case {
         let objects = count / 8 + 1;
         let side = 40.0 * (objects as f32).sqrt();
@@ -47,13 +53,19 @@ impl Random {
                 x + right * half_width,
                 y + bottom * half_height,
             ]
+            .map(snap)
         });
         let mut inputs = Tensors::from([("boxes", Array::floats(&[count, 4], boxes))]);
-        let scores = (0..count).map(|_| self.0.usize(..4 * count) as f32 / count as f32 - 2.0);
+        let mut ranks: Vec<_> = (0..count).collect();
+        self.0.shuffle(&mut ranks);
+        // torchvision leaves the order of tied scores open when it is batched.
+        let tied = if classes > 0 { 1 } else { 2 };
+        let scores = ranks
+            .iter()
+            .map(|rank| (rank / tied * tied) as f32 / count as f32 - 0.5);
         inputs.insert("scores", Array::floats(&[count], scores));
         if classes > 0 {
-            // These differ only in their upper halves.
-            let idxs = (0..count).map(|_| self.0.i64(0..classes) << 32);
+            let idxs = (0..count).map(|_| self.0.i64(0..classes));
             inputs.insert("idxs", Array::integers(&[count], idxs));
         }
         Case {
@@ -104,8 +116,7 @@ impl Random {
         }
     }
 
-    /// Corners are sixteenths of a pixel. With a scale that is a power of two, `f32` and `f64` then
-    /// agree on which side of a discontinuity each one lies.
+    /// The corners stay exact if `scale` is a power of two.
     fn roi_inputs(
         &mut self,
         input: [usize; 4],
@@ -119,7 +130,7 @@ impl Random {
             let [[x1, x2], [y1, y2]] = [width, height].map(|size| {
                 let centre = self.between(0.0, size as f32);
                 let half = self.between(0.0, longest / 2.0);
-                [centre - half, centre + half].map(|at| (at * 16.0).round() / 16.0 / scale)
+                [centre - half, centre + half].map(|at| snap(at) / scale)
             });
             [self.0.usize(..batch) as f32, x1, y1, x2, y2]
         });
@@ -149,15 +160,14 @@ impl Random {
         let points = conv.offset_groups * kernel[0] * kernel[1];
         let weight = [filters, channels / conv.groups, kernel[0], kernel[1]];
         let filter_size: usize = weight[1..].iter().product();
+        let offset = [batch, 2 * points, height, width];
+        let offsets = (0..offset.iter().product()).map(|_| snap(self.between(-2.0, 2.0)));
         let inputs = Tensors::from([
+            ("offset", Array::floats(&offset, offsets)),
             ("input", self.array(&input, 1.0)),
             (
                 "weight",
                 self.array(&weight, 3.0 / (filter_size as f32).sqrt()),
-            ),
-            (
-                "offset",
-                self.array(&[batch, 2 * points, height, width], 2.0),
             ),
             ("mask", self.array(&[batch, points, height, width], 1.0)),
             ("bias", self.array(&[filters], 1.0)),
