@@ -16,27 +16,20 @@ const NO_SPILLS: &str = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spil
 
 #[test]
 fn nvcc_12_0_compiles_clean_and_right_kernels() {
-    let packages = [
-        "cuda-version=12.0",
-        "cuda-nvcc-impl",
-        "cuda-nvcc-tools",
-        "cuda-cudart-dev",
-    ];
-    if let Some(toolkit) = real::conda("nvcc-12.0", &packages) {
-        check(&toolkit.join("bin/nvcc"), "g++-12", &[80, 90]);
-    }
+    check("12.0", "g++-12", &[80, 90]);
 }
 
 #[test]
 fn nvcc_13_5_compiles_clean_and_right_kernels() {
-    check(&real::nvcc("13.5").unwrap(), "g++", &[80, 90, 120]);
+    check("13.5", "g++", &[80, 90, 120]);
 }
 
-fn check(nvcc: &Path, host_compiler: &str, archs: &[u32]) -> Option<()> {
+fn check(release: &str, host_compiler: &str, archs: &[u32]) -> Option<()> {
+    let nvcc = real::nvcc(release)?;
     let host_compiler = on_path(host_compiler).or_else(|| skip(host_compiler))?;
     let work = tempfile::tempdir().unwrap();
     let compile = |file: &str| {
-        let output = Command::new(nvcc)
+        let output = Command::new(&nvcc)
             .arg("-ccbin")
             .arg(&host_compiler)
             .args([
