@@ -57,7 +57,7 @@ pub fn page(code: &str) -> Option<Page> {
 
 /// The words of a message, with a space around each so that only whole ones match.
 fn words(message: &str) -> String {
-    let words = message.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let words = message.split(|c: char| !c.is_alphanumeric());
     format!(
         " {} ",
         text::join(words.filter(|it| !it.is_empty()), " ").to_lowercase()

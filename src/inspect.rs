@@ -76,6 +76,7 @@ fn describe(file: &Inspection) -> String {
     row("runtime", text::join(file.cudart, ""));
     row("machine code", file.targets.sass().join(" "));
     row("PTX", file.targets.ptx().join(" "));
+    row("kept as data", file.spare_targets.sass().join(" "));
     row(
         "other entries",
         text::join(
@@ -190,6 +191,7 @@ fn document(file: &Inspection, with_entries: bool) -> Value {
         "cudart": file.cudart.map(|it| it.to_string()),
         "sass": file.targets.sass(),
         "ptx": file.targets.ptx(),
+        "sass_as_data": file.spare_targets.sass(),
         "other_entries": file.others,
         "soname": dynamic.and_then(|it| it.soname.as_ref()),
         "needs": needs(file),

@@ -2,31 +2,35 @@
 
 use std::collections::BTreeSet;
 
-use crate::judge::gate::{Device, Runtime, Source, Unit};
+use crate::judge::gate::{Device, Runtime, Unit};
 use crate::model::Release;
 use crate::read::contents::Contents;
-use crate::read::device::{Allowance, Container, Kind, Module};
+use crate::read::device::{Container, Kind, Module, Unpacker};
 
-/// The releases of the fatbins that a file hands to `runtime`. Each costs some unpacking.
-fn releases(contents: &Contents, size: usize, runtime: Option<&Runtime>) -> BTreeSet<Release> {
-    let mut allowance = Allowance::for_file(size);
-    let mut releases = BTreeSet::new();
-    let contained = runtime
-        .filter(|it| it.source == Source::Contained)
-        .and_then(|it| it.release);
-    for module in contents
-        .modules
-        .iter()
-        .filter(|it| it.container == Container::Registered)
-    {
-        let release = module.release(&mut allowance);
-        releases.extend(release);
-        // Of a contained runtime, all that is asked is that one fatbin is from its family.
-        if contained
-            .zip(release)
-            .is_some_and(|(runtime, it)| runtime.same_family(it))
-        {
-            break;
+/// How many fatbins are asked for their release, since each costs some unpacking.
+const SAMPLE: usize = 64;
+
+/// The releases of the fatbins that a file hands to `runtime`: of a sample that is spread over the
+/// file, and then of as many more as it takes to find one from the runtime's family.
+fn releases(
+    contents: &Contents,
+    unpacker: &mut Unpacker,
+    runtime: Option<&Runtime>,
+) -> BTreeSet<Release> {
+    let modules = || {
+        contents
+            .modules
+            .iter()
+            .filter(|it| it.container == Container::Registered)
+    };
+    let sample = modules().step_by(modules().count().div_ceil(SAMPLE).max(1));
+    let mut releases: BTreeSet<Release> = sample.filter_map(|it| it.release(unpacker)).collect();
+    if let Some(runtime) = runtime.and_then(|it| it.release) {
+        for module in modules() {
+            if releases.iter().any(|it| it.same_family(runtime)) {
+                break;
+            }
+            releases.extend(module.release(unpacker));
         }
     }
     releases
@@ -61,8 +65,10 @@ pub fn device(
         stamps: contents.stamps.clone(),
         ..Device::default()
     };
+    let mut unpacker = Unpacker::for_file(size);
+    let is_spare = contents.spares();
     if device.stamps.is_empty() {
-        device.releases = releases(contents, size, runtime);
+        device.releases = releases(contents, &mut unpacker, runtime);
     }
     let stamped: BTreeSet<String> = device
         .stamps
@@ -73,7 +79,11 @@ pub fn device(
         let unit = unit(module, index + 1, contents.modules.len());
         let has_stamp = module.container == Container::Registered
             && stamped.contains(&unit.targets.to_string());
-        if !has_stamp && !module.entries.is_empty() && !module.is_blank() {
+        if !has_stamp
+            && !is_spare(module)
+            && !module.entries.is_empty()
+            && !module.is_blank(&mut unpacker)
+        {
             device.units.push(unit);
         }
     }

@@ -11,7 +11,7 @@ use crate::observe::Env;
 use crate::observe::loader::{Image, Root};
 use crate::read::contents::{Contents, Form};
 use crate::read::cudart;
-use crate::read::device::{Allowance, Kind, Packing};
+use crate::read::device::{Kind, Packing, Unpacker};
 use crate::read::elf::{Dynamic, Machine};
 use crate::read::stamp::Stamp;
 
@@ -26,6 +26,8 @@ pub struct Inspection {
     /// The runtime that the file is or contains.
     pub cudart: Option<Release>,
     pub targets: Targets,
+    /// Those of the machine code that it keeps as data, to load it by itself.
+    pub spare_targets: Targets,
     pub stamps: Vec<Stamp>,
     /// The targets of each fatbin, cubin or PTX module that holds something.
     pub modules: Vec<Targets>,
@@ -100,12 +102,13 @@ fn inspect_one(root: &Root, input: &Input, with_entries: bool) -> Result<Inspect
         nvcc: contents.stamps.iter().map(|it| it.nvcc).collect(),
         cudart: None,
         targets: Targets::default(),
+        spare_targets: Targets::default(),
         stamps: contents.stamps.clone(),
         modules: Vec::new(),
         others: BTreeMap::new(),
         entries: Vec::new(),
     };
-    inspection.add_device_code(&contents, Allowance::for_file(bytes.len()), with_entries);
+    inspection.add_device_code(&contents, Unpacker::for_file(bytes.len()), with_entries);
     match input.form {
         Form::Linked(machine) => {
             let dynamic = Dynamic::parse(&bytes)?;
@@ -141,17 +144,17 @@ fn inspect_one(root: &Root, input: &Input, with_entries: bool) -> Result<Inspect
 }
 
 impl Inspection {
-    fn add_device_code(
-        &mut self,
-        contents: &Contents,
-        mut allowance: Allowance,
-        with_entries: bool,
-    ) {
+    fn add_device_code(&mut self, contents: &Contents, mut unpacker: Unpacker, with_entries: bool) {
+        let is_spare = contents.spares();
         for (index, module) in contents.modules.iter().enumerate() {
             let targets = module.targets();
-            self.nvcc.extend(module.release(&mut allowance));
+            if is_spare(module) {
+                self.spare_targets.extend(&targets);
+                continue;
+            }
+            self.nvcc.extend(module.release(&mut unpacker));
             self.targets.extend(&targets);
-            if !targets.is_empty() && !module.is_blank() {
+            if !targets.is_empty() && !module.is_blank(&mut unpacker) {
                 self.modules.push(targets);
             }
             for entry in &module.entries {
@@ -169,7 +172,7 @@ impl Inspection {
                         module: index + 1,
                         kind,
                         target,
-                        release: entry.release(&mut allowance),
+                        release: entry.release(&mut unpacker),
                         packing: match entry.packing {
                             Packing::None => "none",
                             Packing::Lz4 => "lz4",

@@ -402,13 +402,8 @@ impl<'a> Session<'a> {
             && runtime.is_none()
             && !image.is_runtime()
             && contents.names_cuda_libraries();
-        if opens_cuda {
-            let message = format!(
-                "{} opens CUDA's driver or runtime itself at run time, which was not judged",
-                name(path)
-            );
-            self.log
-                .add([Finding::remark(Code::NotJudged, message).about(path)]);
+        if opens_cuda && !self.log.openers.contains(path) {
+            self.log.openers.push(path.clone());
         }
         let mut has_compat_driver = false;
         if needs_driver || opens_cuda || runtime.is_some() {

@@ -70,6 +70,8 @@ pub struct Outcome {
 struct Log {
     outcome: Outcome,
     said: BTreeSet<String>,
+    /// The files that open the driver or the runtime themselves.
+    openers: Vec<PathBuf>,
 }
 
 impl Log {
@@ -152,6 +154,7 @@ pub fn check(env: &Env, request: &Request) -> Result<Outcome, Finding> {
     };
     let mut log = Log::default();
     gate.run(&hosts, &mut log)?;
+    log.add(driver::opened_at_run_time(&log.openers));
 
     let mut outcome = log.outcome;
     outcome.findings = outcome

@@ -84,7 +84,11 @@ fn judge(
         !machines.is_empty() || !contents.is_empty(),
         "it holds no 64-bit Linux object"
     );
-    log.add(objects::judge(path, &symbols, device_links, input.is_named));
+    // What was only met in a folder may be meant for a later device link, or for some other program.
+    let is_users = input.is_named || !contents.stamps.is_empty();
+    if is_users {
+        log.add(objects::judge(path, &symbols, device_links));
+    }
     if let Some(&first) = machines.first() {
         log.add(objects::wrong_machine(
             path,
@@ -103,16 +107,12 @@ fn judge(
     };
     gate.judge_device(&subject, log);
 
-    // What was only met in a folder may be meant for some other program.
     let needed = symbols
         .needed
         .difference(&symbols.defined)
         .map(String::as_str);
     let needed: Vec<&str> = needed.filter(|it| symbols::is_of_runtime(it)).collect();
-    for host in hosts
-        .iter()
-        .filter(|_| input.is_named || !contents.stamps.is_empty())
-    {
+    for host in hosts.iter().filter(|_| is_users) {
         if !Gate::fits_host(path, &machines, host, log) || needed.is_empty() {
             continue;
         }

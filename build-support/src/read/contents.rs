@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use object::read::archive::ArchiveFile;
 
-use super::device::{self, Module};
+use super::device::{self, Container, Module};
 use super::elf::{self, Identity, Machine};
 use super::stamp::{self, Stamp};
 use super::{find, u32_at};
@@ -126,6 +126,19 @@ impl<'a> Contents<'a> {
         self.data
             .iter()
             .any(|data| names.iter().any(|name| find(data, name).is_some()))
+    }
+
+    /// Whether a module is machine code that an unstamped file keeps beside its registered fatbins.
+    /// Libraries pick such code by GPU, and `cuobjdump` does not list it.
+    pub fn spares(&self) -> impl Fn(&Module) -> bool + use<> {
+        let has_registered = self
+            .modules
+            .iter()
+            .any(|it| it.container == Container::Registered);
+        let may_have_spares = has_registered && self.stamps.is_empty();
+        move |module| {
+            may_have_spares && matches!(module.container, Container::Fatbin | Container::Cubin)
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -26,7 +26,7 @@ pub mod windows;
 ///
 /// Build scripts run unoptimised, so on Linux this borrows the C library's optimised search.
 pub fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", any(debug_assertions, not(feature = "command"))))]
     {
         // SAFETY: each pointer and length describes a live slice, which `memmem` only reads.
         let found = unsafe {
@@ -39,7 +39,7 @@ pub fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {
         };
         (!found.is_null()).then(|| found.addr() - haystack.as_ptr().addr())
     }
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(all(target_os = "linux", any(debug_assertions, not(feature = "command")))))]
     memchr::memmem::find(haystack, needle)
 }
 

@@ -1,8 +1,8 @@
 //! The driver: whether it is new enough, and whether the `libcuda.so.1` that loads is the real one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::{Runtime, name, releases};
+use super::{Runtime, name, releases, some_of};
 use crate::model::fleet::is_consumer;
 use crate::model::{Code, Driver, Finding, Gpu, text};
 use crate::observe::loader::{Image, Origin, Place};
@@ -141,4 +141,19 @@ pub fn bundled(wheel: &Path, member: &Path, dynamic: &Dynamic) -> Option<Finding
             "leave it out when repairing the wheel: `auditwheel repair --exclude {SONAME}`"
         ));
     (is_copy && !is_for_linking).then_some(finding)
+}
+
+/// The note for files that open the driver or the runtime themselves, as cudarc can.
+pub fn opened_at_run_time(files: &[PathBuf]) -> Option<Finding> {
+    let (first, others) = files.split_first()?;
+    let message = format!(
+        "{} opens CUDA's driver or runtime itself at run time, which was not judged",
+        name(first)
+    );
+    let others = others.iter().map(|it| format!("so does {}", it.display()));
+    Some(
+        Finding::remark(Code::NotJudged, message)
+            .about(first)
+            .with_notes(some_of(others, 4)),
+    )
 }

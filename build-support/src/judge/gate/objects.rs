@@ -5,19 +5,12 @@ use std::path::Path;
 
 use super::{Device, name};
 use crate::judge::objects::{DEVICE_LINK_PREFIX, missing_device_link};
-use crate::model::{Code, Finding, Level, text};
+use crate::model::{Code, Finding, text};
 use crate::read::elf::Machine;
 use crate::read::symbols::Symbols;
 
 /// `not-pic` and `missing-device-link`. `linked` holds the device links among all the inputs.
-///
-/// What was only met in a folder may be meant for a later device link, or for a static program.
-pub fn judge(
-    path: &Path,
-    symbols: &Symbols,
-    linked: &BTreeSet<String>,
-    is_named: bool,
-) -> Vec<Finding> {
+pub fn judge(path: &Path, symbols: &Symbols, linked: &BTreeSet<String>) -> Vec<Finding> {
     let mut findings = Vec::new();
     if symbols.position_dependent {
         let message = format!("{} has code that is not position-independent", name(path));
@@ -30,8 +23,7 @@ pub fn judge(
     let mut needed = symbols.needed.iter();
     let unlinked = needed.find(|it| it.starts_with(DEVICE_LINK_PREFIX) && !linked.contains(*it));
     findings.extend(unlinked.map(|symbol| missing_device_link(path, symbol)));
-    let level = if is_named { Level::Error } else { Level::Note };
-    findings.into_iter().map(|it| it.at_level(level)).collect()
+    findings
 }
 
 /// `release-mismatch`, if an archive's stamps are of majors that cannot share a runtime.

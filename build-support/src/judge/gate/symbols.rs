@@ -8,6 +8,7 @@ use super::{Device, Load, Runtime, name, releases, some_of};
 use crate::judge::history;
 use crate::judge::objects::{DEVICE_LINK_PREFIX, missing_device_link};
 use crate::model::{Code, Finding, Level, text};
+use crate::observe::host::Packages;
 use crate::observe::loader::binding::{Bindings, MissingVersion, Unresolved};
 use crate::observe::loader::{FileId, Origin};
 use crate::read::{cudart, demangle};
@@ -173,9 +174,15 @@ impl Needer<'_> {
     }
 
     fn others(&self, mut symbols: Vec<&Unresolved>) -> Vec<Finding> {
-        // An interpreter that was named is the very program that opens its modules.
-        let is_module =
-            self.bindings.calls_python && self.load.host.is_some_and(|it| it.packages.is_some());
+        // An interpreter that was named opens the user's modules. Of those that are installed in it,
+        // some are optional, and their packages load what they need first.
+        let is_elsewhere = |it: &Packages| {
+            it.folders
+                .iter()
+                .all(|folder| !self.path().starts_with(folder))
+        };
+        let packages = self.load.host.and_then(|it| it.packages.as_ref());
+        let is_module = self.bindings.calls_python && packages.is_some_and(is_elsewhere);
         let is_certain =
             !self.load.is_plug_in || is_module || symbols.iter().any(|it| it.library.is_some());
         let mut findings = Vec::from_iter(self.other_abi(&mut symbols));

@@ -112,7 +112,7 @@ fn entry(bytes: &[u8]) -> Option<(Entry<'_>, &[u8])> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Allowance;
+    use super::super::Unpacker;
     use super::*;
     use crate::model::Release;
     use proptest::prelude::*;
@@ -133,7 +133,7 @@ mod tests {
     }
 
     fn release(fatbin: &[u8]) -> Option<Release> {
-        all(fatbin).unwrap()[0].release(&mut Allowance::for_file(fatbin.len()))
+        all(fatbin).unwrap()[0].release(&mut Unpacker::for_file(fatbin.len()))
     }
 
     #[test]
@@ -181,7 +181,7 @@ mod tests {
             bytes[at] = byte;
             if let Ok((module, length)) = parse(&bytes) {
                 prop_assert!(length <= bytes.len());
-                prop_assert_eq!(module.release(&mut Allowance(1 << 20)).filter(|_| at != 0), None);
+                prop_assert_eq!(module.release(&mut Unpacker::for_file(0)).filter(|_| at != 0), None);
             }
         }
     }

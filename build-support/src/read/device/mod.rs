@@ -72,40 +72,51 @@ pub struct Module<'a> {
     pub entries: Vec<Entry<'a>>,
 }
 
-/// How many more bytes may be unpacked, so that a small file cannot take minutes.
-pub struct Allowance(usize);
+/// Unpacks entries, up to an allowance that keeps a small file from taking minutes.
+pub struct Unpacker {
+    allowance: usize,
+    zstd: zstd::zstd_safe::DCtx<'static>,
+    bytes: Vec<u8>,
+}
 
-impl Allowance {
+impl Unpacker {
     pub fn for_file(size: usize) -> Self {
-        Self((256 << 20) + 8 * size)
+        Self {
+            allowance: (256 << 20) + 8 * size,
+            zstd: zstd::zstd_safe::DCtx::create(),
+            bytes: Vec::new(),
+        }
     }
 }
 
 impl Entry<'_> {
     /// The first answer that `look` gives, as more and more of the entry is unpacked.
-    fn scan<T>(&self, allowance: &mut Allowance, look: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
-        let mut spend = |size| allowance.0.checked_sub(size).map(|left| allowance.0 = left);
+    fn scan<T>(&self, unpacker: &mut Unpacker, look: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
+        let Unpacker {
+            allowance,
+            zstd,
+            bytes,
+        } = unpacker;
         match self.packing {
             Packing::None => look(self.payload),
             Packing::Lz4 if self.unpacked_size <= MOST_UNPACKED => {
-                spend(self.unpacked_size)?;
-                let mut bytes = vec![0; self.unpacked_size];
-                lz4_flex::block::decompress_into(self.payload, &mut bytes).ok()?;
-                look(&bytes)
+                *allowance = allowance.checked_sub(self.unpacked_size)?;
+                bytes.resize(self.unpacked_size, 0);
+                let length = lz4_flex::block::decompress_into(self.payload, bytes).ok()?;
+                look(&bytes[..length])
             }
             Packing::Zstd => {
-                let mut decoder = zstd::Decoder::with_buffer(self.payload)
-                    .ok()?
-                    .single_frame();
-                let mut bytes = Vec::new();
-                // One block at first, then twice as much each time.
-                while bytes.len() < MOST_UNPACKED {
-                    let step = bytes.len().max(128 << 10);
-                    bytes.reserve(step);
+                zstd.reset(zstd::zstd_safe::ResetDirective::SessionOnly)
+                    .ok()?;
+                let mut decoder = zstd::Decoder::with_context(self.payload, zstd).single_frame();
+                bytes.clear();
+                // Just short of one block at first, so that no second is begun; then twice as much.
+                while bytes.len() < MOST_UNPACKED && *allowance > 0 {
+                    let step = bytes.len().max(127 << 10);
                     let mut more = decoder.by_ref().take(step as u64);
-                    let read = more.read_to_end(&mut bytes).ok().filter(|&it| it > 0)?;
-                    spend(read)?;
-                    if let Some(answer) = look(&bytes) {
+                    let read = more.read_to_end(bytes).ok().filter(|&it| it > 0)?;
+                    *allowance = allowance.saturating_sub(read);
+                    if let Some(answer) = look(bytes) {
                         return Some(answer);
                     }
                 }
@@ -116,9 +127,9 @@ impl Entry<'_> {
     }
 
     /// The release that made it. For PTX with no comment that says, the first to write its version.
-    pub fn release(&self, allowance: &mut Allowance) -> Option<Release> {
+    pub fn release(&self, unpacker: &mut Unpacker) -> Option<Release> {
         match self.kind {
-            Kind::Sass => self.scan(allowance, made_by::cubin),
+            Kind::Sass => self.scan(unpacker, made_by::cubin),
             Kind::Ptx(major, minor) => {
                 let head = &self.payload[..self.payload.len().min(512)];
                 made_by::banner(head).or(known::release_of_ptx((major, minor)))
@@ -147,17 +158,17 @@ impl Module<'_> {
     }
 
     /// The release that made it. One run of nvcc makes all its entries, so this unpacks just one.
-    pub fn release(&self, allowance: &mut Allowance) -> Option<Release> {
-        let of_cubin = self.smallest_cubin().and_then(|it| it.release(allowance));
+    pub fn release(&self, unpacker: &mut Unpacker) -> Option<Release> {
+        let of_cubin = self.smallest_cubin().and_then(|it| it.release(unpacker));
         let mut others = self.entries.iter().filter(|it| it.kind != Kind::Sass);
-        of_cubin.or_else(|| others.find_map(|entry| entry.release(allowance)))
+        of_cubin.or_else(|| others.find_map(|entry| entry.release(unpacker)))
     }
 
     /// Whether it holds no kernel and no variable, as for a source with host code alone.
-    pub fn is_blank(&self) -> bool {
+    pub fn is_blank(&self, unpacker: &mut Unpacker) -> bool {
         let small = self.smallest_cubin().filter(|it| it.unpacked_size < 4096);
         let look = |bytes: &[u8]| Some(cubin::is_blank(bytes));
-        small.and_then(|it| it.scan(&mut Allowance(4096), look)) == Some(true)
+        small.and_then(|it| it.scan(unpacker, look)) == Some(true)
     }
 }
 
