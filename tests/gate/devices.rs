@@ -1,0 +1,236 @@
+//! Device code against GPUs and drivers, and against what NVIDIA's own tool reads in it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+
+use cudalock_test_support::{Outcome, real};
+use serde_json::json;
+
+use crate::world::{KERNEL, MAIN, NONE, World, compiled, kernel};
+
+/// Asserts that `inspect` finds the targets that `cuobjdump` lists, which leaves out the suffix `f`.
+pub fn agrees_with(cuobjdump: &Path, world: &World, file: &Path) {
+    let ours = world.inspect(file);
+    for (option, field) in [("-lelf", "sass"), ("-lptx", "ptx")] {
+        let listing = Outcome::of(Command::new(cuobjdump).arg(option).arg(file)).stdout;
+        let target = |line: &str| Some(line.rsplit_once(".sm_")?.1.split('.').next()?.to_owned());
+        let theirs: BTreeSet<String> = listing.lines().filter_map(target).collect();
+        let number = |it: &serde_json::Value| {
+            it.as_str()
+                .unwrap()
+                .split('_')
+                .nth(1)
+                .unwrap()
+                .replace('f', "")
+        };
+        let ours: BTreeSet<String> = ours[field].as_array().unwrap().iter().map(number).collect();
+        assert_eq!(ours, theirs, "{field} of {}", file.display());
+        assert!(field == "ptx" || !ours.is_empty());
+    }
+}
+
+#[test]
+fn targets_and_releases_are_read_however_they_are_packed() {
+    let world = World::new();
+    let targets = "-c -gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_100f,code=sm_100f \
+                   -gencode=arch=compute_80,code=compute_80";
+    for (flags, packing) in [
+        ("-no-compress", "none"),
+        ("-Xfatbin=-compress-all", "zstd"),
+        ("-Xfatbin=-compress-all --compress-mode=speed", "lz4"),
+    ] {
+        let object = compiled("13.0", KERNEL, &format!("{targets} {flags}")).unwrap();
+        agrees_with(&real::cuobjdump(), &world, &object);
+        let found = world.inspect(&object);
+        assert_eq!(found["sass"], json!(["sm_90a", "sm_100f"]));
+        assert_eq!(found["nvcc"], json!(["13.0"]));
+        for entry in found["entries"].as_array().unwrap() {
+            assert_eq!(
+                (&entry["packing"], &entry["nvcc"]),
+                (&json!(packing), &json!("13.0"))
+            );
+        }
+    }
+}
+
+#[test]
+fn loose_modules_are_read_and_shown_against_known_cards() {
+    let world = World::new();
+    for (form, field, target) in [("cubin", "sass", "sm_90a"), ("ptx", "ptx", "compute_90a")] {
+        let file = world.copy(
+            compiled("13.0", KERNEL, &format!("-{form} -arch=sm_90a")).unwrap(),
+            form,
+        );
+        let found = world.inspect(file);
+        assert_eq!(
+            (&found[field], &found["nvcc"]),
+            (&json!([target]), &json!(["13.0"]))
+        );
+        assert_eq!(
+            world.faults(&format!("{form} --gpu H100,B200")),
+            ["error[no-kernel-image]"]
+        );
+    }
+    let table = world.run(&["inspect", "cubin"]).stdout;
+    let row = |card| table.lines().find(|line| line.contains(card)).unwrap();
+    assert!(
+        row("H100").ends_with("yes, sm_90a") && row("A100").ends_with("no"),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_runtime_is_identified_renamed_or_linked_in() {
+    let world = World::new();
+    for release in ["11.8", "12.0", "12.9", "13.0"] {
+        assert_eq!(
+            world.inspect(world.copy(real::runtime(release), "renamed"))["cudart"],
+            release
+        );
+    }
+    // `cufftGetVersion` and its like store a number just as the runtime does.
+    let decoy = "int version(int *out) { if (!out) return 1; *out = 12000; return 0; }";
+    world.copy(
+        real::runtime("13.0").with_file_name("libcudart_static.a"),
+        "static.a",
+    );
+    world.copy(kernel("13.0").unwrap(), "kernel.o");
+    assert_eq!(
+        world.inspect(world.library("with.so", decoy, "-O2 kernel.o static.a"))["cudart"],
+        "13.0"
+    );
+    assert_eq!(
+        world.inspect(world.library("without.so", decoy, "-O2"))["cudart"],
+        json!(null)
+    );
+}
+
+#[test]
+fn a_fleet_is_judged_in_one_run_and_tegra_stands_apart() {
+    let world = World::new();
+    world.sound_extension(&kernel("13.0").unwrap());
+    assert_eq!(world.faults("ext.so --gpu 8.0,sm_86 --gpu L4"), NONE);
+    assert_eq!(
+        world.faults("ext.so --gpu 7.5;8.6;9.0"),
+        ["error[no-kernel-image]"; 2]
+    );
+    world
+        .check("ext.so --gpu 8.7")
+        .exited(1)
+        .says("error[no-kernel-image]")
+        .says("Tegra");
+    assert_eq!(
+        world.faults("ext.so --gpu 8.0 --driver 575.51"),
+        ["error[driver-too-old]"]
+    );
+}
+
+#[test]
+fn ptx_newer_than_the_driver_fails_until_there_is_machine_code() {
+    let world = World::new();
+    world.copy(compiled("13.5", KERNEL, "-c -arch=sm_80").unwrap(), "k.o");
+    assert_eq!(
+        world.faults("k.o --gpu 9.0 --driver 580"),
+        ["error[ptx-too-new]"]
+    );
+    assert_eq!(world.faults("k.o --gpu 8.6 --driver 580"), NONE);
+    world.copy(compiled("13.5", KERNEL, "-c -arch=sm_90").unwrap(), "k.o");
+    assert_eq!(world.faults("k.o --gpu 9.0 --driver 580"), NONE);
+}
+
+#[test]
+fn one_unstamped_fatbin_of_many_that_lacks_the_gpu_is_a_warning() {
+    let world = World::new();
+    let other = KERNEL
+        .replace("launch", "other")
+        .replace("k(", "j(")
+        .replace("k<", "j<");
+    world.copy(
+        compiled("13.0", &other, "-c -gencode=arch=compute_90,code=sm_90").unwrap(),
+        "other.o",
+    );
+    world.copy(
+        compiled(
+            "13.0",
+            "int host_only;",
+            "-c -gencode=arch=compute_75,code=sm_75",
+        )
+        .unwrap(),
+        "blank.o",
+    );
+    let runtime = world.runtime("rt", "13.0");
+    world.extension(
+        "ext.so",
+        &kernel("13.0").unwrap(),
+        &format!("other.o blank.o {runtime} -Wl,-rpath,$ORIGIN/rt"),
+    );
+    assert_eq!(
+        world.faults("ext.so --gpu 8.6"),
+        ["warning[no-kernel-image]"]
+    );
+    world
+        .check("ext.so --gpu 8.6")
+        .says("fatbin 2 of 3 has only sm_90")
+        .never_says("fatbin 3");
+}
+
+#[test]
+fn ptx_that_is_embedded_as_text_is_judged() {
+    let world = World::new();
+    let ptx =
+        std::fs::read_to_string(compiled("13.5", KERNEL, "-ptx -arch=sm_80").unwrap()).unwrap();
+    world.build(
+        "app",
+        &format!("const char *ptx = R\"ptx({ptx})ptx\";\n{MAIN}"),
+        "",
+    );
+    assert_eq!(world.faults("app --gpu 8.6"), NONE);
+    assert_eq!(world.faults("app --gpu 7.5"), ["error[no-kernel-image]"]);
+    assert_eq!(
+        world.faults("app --gpu 8.6 --driver 580.65"),
+        ["error[ptx-too-new]"]
+    );
+}
+
+#[test]
+fn objects_are_judged_before_they_are_linked() {
+    let world = World::new();
+    world.copy(
+        compiled("13.0", KERNEL, "-c -rdc=true -arch=sm_80").unwrap(),
+        "rdc.o",
+    );
+    assert_eq!(world.faults("rdc.o"), ["error[missing-device-link]"]);
+    world.sound_extension(&world.path("rdc.o"));
+    assert_eq!(world.faults("ext.so"), ["error[missing-device-link]"]);
+
+    world.copy(
+        compiled("13.0", KERNEL, "-c -arch=sm_80 -Xcompiler=-fno-pic").unwrap(),
+        "fixed.o",
+    );
+    Outcome::of(world.0.command("ar").args(["rcs", "fixed.a", "fixed.o"])).succeeded();
+    assert_eq!(world.faults("fixed.a"), ["error[not-pic]"]);
+
+    let host = world.runtime("old", "11.8");
+    world
+        .check(&format!("kernel.o --host {host}"))
+        .says("error[release-mismatch]")
+        .says("`__cudaLaunchKernel` is in");
+}
+
+#[test]
+fn a_file_for_another_machine_needs_its_own_files() {
+    let world = World::new();
+    let mut bytes = std::fs::read(world.library("ext.so", "", "")).unwrap();
+    bytes[18] = 183;
+    world.0.write("arm.so", bytes);
+    world
+        .check("arm.so")
+        .succeeded()
+        .says("aarch64")
+        .says("--sysroot");
+    assert_eq!(
+        world.faults("arm.so --host ext.so"),
+        ["error[wrong-machine]"]
+    );
+}
