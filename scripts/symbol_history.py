@@ -17,9 +17,13 @@ Release = tuple[int, int]
 
 def release_of(library: Path) -> Release:
     """Reads the constant that `cudaRuntimeGetVersion` stores."""
-    stores = re.findall(rb"\xc7\x07(..)\0\0[\x30\x31]\xc0", library.read_bytes(), re.DOTALL)
+    stores = re.findall(
+        rb"\xc7\x07(..)\0\0[\x30\x31]\xc0", library.read_bytes(), re.DOTALL
+    )
     numbers = {int.from_bytes(operand, "little") for operand in stores}
-    releases = {(n // 1000, n % 1000 // 10) for n in numbers if n >= 7000 and n % 10 == 0}
+    releases = {
+        (n // 1000, n % 1000 // 10) for n in numbers if n >= 7000 and n % 10 == 0
+    }
     if len(releases) != 1:
         sys.exit(f"{library} is not an x86-64 CUDA runtime")
     return releases.pop()
@@ -27,7 +31,14 @@ def release_of(library: Path) -> Release:
 
 def exports_of(library: Path) -> set[str]:
     """Lists the runtime's own functions, without their versions."""
-    command = ["nm", "--dynamic", "--defined-only", "--format=just-symbols", "--", str(library)]
+    command = [
+        "nm",
+        "--dynamic",
+        "--defined-only",
+        "--format=just-symbols",
+        "--",
+        str(library),
+    ]
     listing = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     names = (line.partition("@")[0] for line in listing.splitlines())
     return {name for name in names if name.lstrip("_").startswith("cuda")}
@@ -42,7 +53,9 @@ def main(libraries: list[Path]) -> None:
         sys.exit(__doc__)
     exports = {release_of(library): exports_of(library) for library in libraries}
     releases = sorted(exports)
-    print("# Written by scripts/symbol_history.py: a symbol, its first release and its last.")
+    print(
+        "# Written by scripts/symbol_history.py: a symbol, its first release and its last."
+    )
     print("releases", *map(spell, releases))
     for symbol in sorted(set().union(*exports.values())):
         having = [release for release in releases if symbol in exports[release]]
