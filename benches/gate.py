@@ -31,7 +31,7 @@ def best_of(runs: int, *commands: Command) -> list[float]:
 
 def heap_limit(command: Command) -> int:
     """The least power of two, in MiB, under which as `ulimit -d` the command still succeeds."""
-    for mebibytes in (2**power for power in range(2, 12)):
+    for mebibytes in (1 << power for power in range(2, 12)):
         limited = [
             "sh",
             "-c",

@@ -137,6 +137,10 @@ fn ptx_newer_than_the_driver_fails_until_there_is_machine_code() {
     assert_eq!(world.faults("k.o --gpu 8.6 --driver 580"), NONE);
     world.copy(compiled("13.5", KERNEL, "-c -arch=sm_90").unwrap(), "k.o");
     assert_eq!(world.faults("k.o --gpu 9.0 --driver 580"), NONE);
+    assert_eq!(
+        world.faults("k.o --gpu 9.0 --driver 575"),
+        ["error[driver-too-old]"]
+    );
 }
 
 #[test]

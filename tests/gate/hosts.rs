@@ -4,18 +4,12 @@ use cudalock_test_support::{real, stand_in, write_program};
 
 use crate::world::{KERNEL, MAIN, NONE, SITE, World, compiled, json, kernel};
 
-/// Checks `ext.so` from nvcc 12.9, which names no runtime, in a host with the runtime at `runtime`.
-pub fn predicts_the_failure_on_9_0(world: &World, runtime: &str) {
-    let folder = runtime.rsplit_once('/').unwrap().0;
-    world.library(
-        "libhost.so",
-        "",
-        &format!("{runtime} -Wl,-rpath,$ORIGIN/{folder}"),
-    );
-    let said = world.really_open("libhost.so", "ext.so");
+/// Checks `ext.so` from nvcc 12.9, which names no runtime, in a host that bundles that of 9.0.
+pub fn predicts_the_failure_on_9_0(world: &World, host: &str) {
+    let said = world.really_open(host, "ext.so");
     let (_, symbol) = said.trim().split_once("undefined symbol: ").expect(&said);
 
-    let outcome = world.check("ext.so --host libhost.so");
+    let outcome = world.check(&format!("ext.so --host {host}"));
     outcome
         .exited(1)
         .says("error[unresolved-symbol]")
@@ -31,7 +25,7 @@ pub fn predicts_the_failure_on_9_0(world: &World, runtime: &str) {
         outcome.says(format!("undefined symbol: __cuda{symbol}"));
     }
     outcome
-        .says(world.path(runtime))
+        .says("libcudart-f7fdd8d7.so.9.0")
         .says("built by nvcc 12.9")
         .says("rebuild it with CUDA 9.0");
 }
@@ -45,7 +39,12 @@ fn a_host_that_bundles_9_0_under_a_hashed_name_lacks_what_the_extension_needs() 
     let old = stand_in::shared_runtime(&world.path("old"), "9.0", &stand_in::exports_of_9_0());
     world.copy(old, "bundle/libcudart-f7fdd8d7.so.9.0");
     world.link("libcudart-f7fdd8d7.so.9.0", "bundle/libcudart.so.9.0");
-    predicts_the_failure_on_9_0(&world, "bundle/libcudart.so.9.0");
+    world.library(
+        "libhost.so",
+        "",
+        "bundle/libcudart.so.9.0 -Wl,-rpath,$ORIGIN/bundle",
+    );
+    predicts_the_failure_on_9_0(&world, "libhost.so");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use cudalock_test_support::Outcome;
 
+use crate::tiny_elf::Library;
 use crate::world::{NONE, World, json, kernel};
 
 /// Zips the world's files into `x.whl`, each under the name after its `=`.
@@ -208,4 +209,27 @@ fn settings_in_the_manifest_rank_below_the_options() {
         .says("did you mean `driver`?");
     manifest("gpu = true");
     world.check("k.o").exited(2).says("must be text");
+}
+
+#[test]
+fn a_dependency_loop_ends_and_endless_lists_are_refused() {
+    let world = World::new();
+    let write = |name: &str, needed: Vec<String>, runpath: String| {
+        let library = Library {
+            needed,
+            runpath: Some(runpath),
+            ..Library::default()
+        };
+        world.0.write(name, library.bytes());
+    };
+    write("a.so", vec!["b.so".into()], "$ORIGIN".into());
+    write("b.so", vec!["a.so".into()], "$ORIGIN".into());
+    assert_eq!(world.faults("a.so"), NONE);
+    write("a.so", vec!["b.so".into(); 2000], "$ORIGIN".into());
+    world
+        .check("a.so")
+        .exited(2)
+        .says("more than 1024 libraries");
+    write("a.so", Vec::new(), "x".repeat(100_000));
+    world.check("a.so").exited(2).says("longer than 64 KiB");
 }

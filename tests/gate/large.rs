@@ -48,8 +48,8 @@ fn the_runtime_of_torch_1_1_fails_as_predicted() {
         return;
     };
     world.extension("ext.so", &object, "");
-    world.copy(runtime_9_0(), "torch/libcudart-f7fdd8d7.so.9.0");
-    predicts_the_failure_on_9_0(&world, "torch/libcudart-f7fdd8d7.so.9.0");
+    world.link(old_wheel("torch", "1.1.0").join("torch"), "torch");
+    predicts_the_failure_on_9_0(&world, "torch/lib/libcaffe2_gpu.so");
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn targets_agree_with_cuobjdump_from_9_0_on() {
     for (version, release) in [("0.3.0", "9.0"), ("0.4.0", "10.0"), ("0.5.0", "10.1")] {
         files.push((
             release,
-            real::only(&old_wheel("torchvision", version), "torchvision/_C*.so"),
+            real::only(&old_wheel("torchvision", version), "torchvision/_C.*.so"),
         ));
     }
     for release in OLD {

@@ -260,8 +260,9 @@ impl Gate<'_> {
         let mut fleet = self.fleet().clone();
         fleet.driver = fleet.driver.filter(|_| !file.has_compat_driver);
         log.add(kernels::judge(path, device, &fleet));
-        if let Some((runtime, driver)) = runtime.zip(fleet.driver.as_ref()) {
-            log.add_once(runtime.release, driver::too_old(path, runtime, driver));
+        if let Some(driver) = &fleet.driver {
+            let release = runtime.map_or(device.compiler(), |it| it.release);
+            log.add_once(release, driver::too_old(path, device, runtime, driver));
         }
     }
 

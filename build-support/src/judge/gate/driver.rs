@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Runtime, name, releases, some_of};
+use super::{Device, Runtime, name, releases, some_of};
 use crate::model::fleet::is_consumer;
 use crate::model::{Code, Driver, Finding, Gpu, text};
 use crate::observe::loader::{Image, Origin, Place};
@@ -11,9 +11,20 @@ use crate::read::find_all;
 
 pub const SONAME: &str = "libcuda.so.1";
 
-/// `driver-too-old` for the runtime that the file at `path` gets.
-pub fn too_old(path: &Path, runtime: &Runtime, driver: &Driver) -> Option<Finding> {
-    let release = runtime.release?;
+/// `driver-too-old` for the runtime that the file at `path` gets, or else for the one that it will need.
+pub fn too_old(
+    path: &Path,
+    device: &Device,
+    runtime: Option<&Runtime>,
+    driver: &Driver,
+) -> Option<Finding> {
+    let (release, evidence) = match runtime {
+        Some(runtime) => (
+            runtime.release?,
+            format!("the runtime is {}", runtime.whence),
+        ),
+        None => (device.compiler()?, device.built_by(path)?),
+    };
     let finding = match driver.runs_runtime(release) {
         Some(true) => return None,
         Some(false) => Finding::error(
@@ -23,7 +34,7 @@ pub fn too_old(path: &Path, runtime: &Runtime, driver: &Driver) -> Option<Findin
                 name(path)
             ),
         )
-        .note(format!("the runtime is {}", runtime.whence))
+        .note(evidence)
         .note(format!(
             "that driver is for CUDA {}; every call would fail with error 35",
             driver.cuda()

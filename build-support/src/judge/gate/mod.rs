@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use crate::model::{Arch, Release, Targets, text};
 use crate::observe::host::Host;
-use crate::observe::loader::{FileId, Process};
+use crate::observe::loader::{FileId, Loaded, Process};
 use crate::read::stamp::Stamp;
 
 /// A process that has just opened a file, and how sure we are that this is how the file is used.
@@ -45,8 +45,11 @@ impl Load<'_> {
 
     /// The path of a library, and why the loader takes that file.
     pub fn whence(&self, file: FileId) -> String {
-        let place = &self.process.files[file].place;
-        let (path, origin) = (place.path.display(), &place.origin);
+        let Loaded { place, image, .. } = &self.process.files[file];
+        let (mut path, origin) = (place.path.display().to_string(), &place.origin);
+        if place.path.file_name() != image.real_path.file_name() {
+            path += &format!(" (a link to {})", image.real_path.display());
+        }
         match self.host_with(file) {
             Some(host) if host.path == place.path => format!("{path}, which is the host"),
             Some(host) => format!(
@@ -79,6 +82,12 @@ pub struct Unit {
 }
 
 impl Device {
+    /// The newest nvcc that had a hand in it.
+    pub fn compiler(&self) -> Option<Release> {
+        let stamped = self.stamps.iter().map(|stamp| stamp.nvcc);
+        stamped.chain(self.releases.last().copied()).max()
+    }
+
     /// A sentence on the nvcc that built the file at `path`, if it can be told.
     pub fn built_by(&self, path: &Path) -> Option<String> {
         let stamped: BTreeSet<Release> = self.stamps.iter().map(|stamp| stamp.nvcc).collect();

@@ -328,12 +328,7 @@ pub fn runtime_lacks(
             .help("if the program that opens it has loaded one, name that: `--host PATH`");
     };
     let spans = || symbols.iter().filter_map(|symbol| history::span(symbol));
-    let compiler = device
-        .stamps
-        .iter()
-        .map(|it| it.nvcc)
-        .chain(device.releases.last().copied())
-        .max();
+    let compiler = device.compiler();
     let enough = spans().filter_map(|span| span.first).max();
     // The oldest runtime with these symbols is of no use if the compiler is of another family.
     let wanted = match (compiler, enough) {

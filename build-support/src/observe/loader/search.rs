@@ -1,5 +1,6 @@
 //! The search for one library, in the order of `_dl_map_object` in glibc's `dl-load.c`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -7,6 +8,10 @@ use std::rc::Rc;
 use super::system::CACHE;
 use super::{Image, Loader, Unusable, path_of};
 use crate::observe::Watch;
+use crate::read::find;
+
+/// The most places that are remembered of one search.
+const LONGEST_TRAIL: usize = 64;
 
 /// Why the loader looks in a place.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,13 +109,16 @@ impl Loader<'_> {
         if list.is_empty() {
             return Vec::new();
         }
-        let entries = list.split(|byte| separators.contains(byte));
+        let mut seen = BTreeSet::new();
+        let entries = list
+            .split(|byte| separators.contains(byte))
+            .filter(|entry| seen.insert(*entry));
         entries.map(|entry| self.expand(entry, origin)).collect()
     }
 
     /// An absolute path for `entry`, with `$ORIGIN`, `$LIB` and `$PLATFORM` replaced.
     pub(super) fn expand(&self, entry: &[u8], origin: &Path) -> PathBuf {
-        let platform = self.machine.to_string();
+        let platform = self.machine.name().unwrap_or_default();
         let tokens = [
             ("ORIGIN", origin.as_os_str().as_encoded_bytes()),
             ("LIB", self.system.lib.as_bytes()),
@@ -122,8 +130,10 @@ impl Loader<'_> {
         while let Some(&byte) = rest.first().filter(|_| expanded.len() <= 4096) {
             let token = tokens
                 .iter()
+                .filter(|_| byte == b'$')
                 .find_map(|(name, value)| Some((*value, strip_token(rest, name)?)));
-            let (value, after) = token.unwrap_or((std::slice::from_ref(&byte), &rest[1..]));
+            let plain = || rest.split_at(1 + find(&rest[1..], b"$").unwrap_or(rest.len() - 1));
+            let (value, after) = token.unwrap_or_else(plain);
             expanded.extend(value);
             rest = after;
         }
@@ -177,7 +187,9 @@ impl Loader<'_> {
             if place.origin == Origin::LibraryPath && !self.root.exists(&place.path.join(name)) {
                 self.env.watch(Watch::Absent(place.path.join(name)));
             }
-            trail.places.push(place);
+            if trail.places.len() < LONGEST_TRAIL {
+                trail.places.push(place);
+            }
         }
         Err(trail)
     }

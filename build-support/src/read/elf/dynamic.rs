@@ -17,6 +17,7 @@ use crate::read::string_at;
 const LONGEST_LIST: usize = 1024;
 /// The longest name of a library, as for any path in Linux.
 const LONGEST_NAME: usize = 4096;
+const LONGEST_SEARCH_PATH: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Dynamic {
@@ -56,6 +57,10 @@ impl Dynamic {
             ensure!(
                 folders <= LONGEST_LIST,
                 "its search path has more than {LONGEST_LIST} folders"
+            );
+            ensure!(
+                list.map_or(0, <[u8]>::len) <= LONGEST_SEARCH_PATH,
+                "its search path is longer than 64 KiB"
             );
             Ok(list.map(<[u8]>::to_vec))
         };
