@@ -1,0 +1,6 @@
+fn main() {
+    cudalock::Build::new()
+        .file("cuda")
+        .rdc(true)
+        .compile("kernels");
+}

@@ -1,0 +1,5 @@
+fn main() {
+    cudalock::Build::new()
+        .file("cuda/square.cu")
+        .compile("kernels");
+}

@@ -1,0 +1,3 @@
+fn main() {
+    cudalock::Build::new().file("cuda/*.cu").compile_ptx("ptx");
+}
