@@ -1,6 +1,7 @@
 //! Getting each unit's result: from the cache if it is there, and otherwise from nvcc.
 
 use std::fs;
+use std::sync::Mutex;
 use std::time::{Instant, SystemTime};
 
 use anyhow::Context;
@@ -12,8 +13,8 @@ use super::package::Package;
 use super::plan::Unit;
 use super::schedule::{self, Estimate};
 use crate::model::{Code, Finding};
-use crate::observe::Env;
 use crate::observe::process::Group;
+use crate::observe::{Env, Watch, lock};
 use crate::read::entry::{Description, digest};
 use crate::read::symbols::Symbols;
 use crate::report::Log;
@@ -38,82 +39,119 @@ pub struct Compiler<'a> {
     pub log: &'a Log,
 }
 
+/// The files as they are at one moment, for each include path.
+struct Surveys<'a> {
+    package: &'a Package,
+    all: Vec<Survey<'a>>,
+}
+
+impl<'a> Surveys<'a> {
+    fn of(&mut self, unit: &Unit) -> &mut Survey<'a> {
+        let known = self.all.iter().position(|it| it.path == unit.include_path);
+        if known.is_none() {
+            self.all
+                .push(Survey::new(self.package, unit.include_path.clone()));
+        }
+        let index = known.unwrap_or(self.all.len() - 1);
+        &mut self.all[index]
+    }
+}
+
 impl Compiler<'_> {
-    /// The result of each unit, in their order.
+    /// The result of each unit, in their order, all from the sources as they were at one moment.
     pub fn make(&self, units: &[Unit], findings: &mut Findings) -> Result<Vec<Vec<u8>>, Finding> {
-        let mut surveys: Vec<Survey> = Vec::new();
-        let mut made: Vec<Option<Made>> = Vec::new();
-        let (mut missing, mut estimates) = (Vec::new(), Vec::new());
-        for unit in units {
-            if !surveys.iter().any(|it| it.path == unit.include_path) {
-                surveys.push(Survey::new(self.package, unit.include_path.clone()));
-            }
-            let survey = surveys
-                .iter_mut()
-                .find(|it| it.path == unit.include_path)
-                .context("no survey")?;
-            let (key, size) = self.key_now(unit)?;
-            let found = self
-                .cache
-                .find(&key, |description| survey.is_current(description));
-            if found.is_none() {
-                let history = self.cache.history(&key);
-                let reason = match &history {
-                    Some(history) => history.explain(&key, survey),
-                    None if self.cache.is_on() => "it is not in the cache yet".to_owned(),
-                    None => "the cache is off".to_owned(),
-                };
-                self.log
-                    .say(format_args!("compiling {}: {reason}", unit.label.display()));
-                missing.push(made.len());
-                estimates.push(estimate(unit, size, history.as_ref()));
-            }
-            made.push(found.map(|(description, output)| Made {
-                description,
-                output,
-                warning: None,
-            }));
-        }
-
-        let inspector = Inspector::new(self.package);
-        let work = |job: usize, threads, group: &Group| {
-            self.compile(&units[missing[job]], threads, group, &inspector)
-        };
-        let compiled = schedule::run(self.env, &estimates, &work);
+        let made = self.settle(units);
         findings.add(self.nvcc.launcher_failure());
-        if compiled.is_err() {
+        if made.is_err() {
             // Which headers the failure came from is unknown, and a script may go on without CUDA.
-            self.env.watch(crate::observe::Watch::Always);
+            self.env.watch(Watch::Always);
         }
-        for (&index, result) in missing.iter().zip(compiled?) {
-            made[index] = Some(result);
+        let mut outputs = Vec::new();
+        for (unit, made) in units.iter().zip(made?) {
+            findings.add(made.warning);
+            findings.add(compiler_warning(unit, &made.description.messages));
+            outputs.push(made.output);
         }
-        if !missing.is_empty() {
-            self.cache.trim();
-        }
+        Ok(outputs)
+    }
 
-        let made: Vec<Made> = made.into_iter().flatten().collect();
-        for survey in &mut surveys {
-            let path = survey.path.clone();
-            let own = units
-                .iter()
-                .zip(&made)
-                .filter(|(unit, _)| unit.include_path == path);
-            survey.watch(self.env, own.map(|(_, it)| &it.description));
+    /// Compiles until one look at the files finds every result current. A header can change while
+    /// another unit compiles, and a library must not mix what was made before and after.
+    fn settle(&self, units: &[Unit]) -> Result<Vec<Made>, Finding> {
+        let mut made: Vec<Option<Made>> = Vec::new();
+        made.resize_with(units.len(), || None);
+        let mut rounds = 0;
+        loop {
+            let mut surveys = Surveys {
+                package: self.package,
+                all: Vec::new(),
+            };
+            let (mut missing, mut estimates) = (Vec::new(), Vec::new());
+            for (index, unit) in units.iter().enumerate() {
+                if let Some(estimate) = self.look_up(unit, surveys.of(unit), &mut made[index])? {
+                    missing.push(index);
+                    estimates.push(estimate);
+                }
+            }
+            if missing.is_empty() {
+                let made: Vec<Made> = made.into_iter().flatten().collect();
+                for (unit, made) in units.iter().zip(&made).filter(|it| it.0.has_source) {
+                    surveys
+                        .of(unit)
+                        .watch(self.env, &made.description, &unit.args);
+                }
+                return Ok(made);
+            }
+            if rounds == ATTEMPTS {
+                return Err(restless(&units[missing[0]]));
+            }
+            rounds += 1;
+
+            let (inspector, results) = (Inspector::new(self.package), Mutex::new(&mut made));
+            let outcome = schedule::run(self.env, &estimates, &|job, threads, group| {
+                let result = self.compile(&units[missing[job]], threads, group, &inspector)?;
+                lock(&results)[missing[job]] = Some(result);
+                Ok(())
+            });
+            self.cache.trim();
+            outcome?;
         }
-        for (
-            unit,
-            Made {
-                description,
-                warning,
-                ..
-            },
-        ) in units.iter().zip(&made)
+    }
+
+    /// Leaves a current result in `made`, or else says why not and what it will take to compile one.
+    fn look_up(
+        &self,
+        unit: &Unit,
+        survey: &mut Survey,
+        made: &mut Option<Made>,
+    ) -> Result<Option<Estimate>, Finding> {
+        if made
+            .as_ref()
+            .is_some_and(|it| survey.is_current(&it.description))
         {
-            findings.add(warning.clone());
-            findings.add(compiler_warning(unit, &description.messages));
+            return Ok(None);
         }
-        Ok(made.into_iter().map(|it| it.output).collect())
+        let is_outdated = made.is_some();
+        let (key, size) = self.key_now(unit)?;
+        let found = self.cache.find(&key, |it| survey.is_current(it));
+        *made = found.map(|(description, output)| Made {
+            description,
+            output,
+            warning: None,
+        });
+        if made.is_some() {
+            return Ok(None);
+        }
+        let history = self.cache.history(&key);
+        let reason = match &history {
+            _ if is_outdated => "a file changed while others compiled".to_owned(),
+            Some(history) => history.explain(&key, survey),
+            None if self.cache.is_on() => "it is not in the cache yet".to_owned(),
+            None => "the cache is off".to_owned(),
+        };
+        self.log
+            .say(format_args!("compiling {}: {reason}", unit.label.display()));
+        Ok(Some(estimate(unit, size, history.as_ref())))
     }
 
     /// The whole key of a unit as its source is now, and the size of that.
@@ -147,17 +185,10 @@ impl Compiler<'_> {
                 })?;
             }
 
-            let others = run
-                .read
-                .iter()
-                .map(|it| self.package.portable(it))
-                .filter(|it| *it != source);
-            let names = unit
-                .has_source
-                .then(|| source.clone())
-                .into_iter()
-                .chain(others)
-                .collect();
+            let mut names = Vec::from_iter(unit.has_source.then(|| source.clone()));
+            for path in &run.read {
+                names.extend(Some(self.package.portable(path)).filter(|it| *it != source));
+            }
             let (mut description, settled) = inspector.describe(names, &unit.include_path, start);
             // A file dated in the future never looks settled, but it does look the same twice.
             if !settled && previous.as_ref() != Some(&description) {
@@ -182,14 +213,18 @@ impl Compiler<'_> {
                 warning,
             });
         }
-        let message = format!(
-            "{} or its headers changed during each of {ATTEMPTS} compiles",
-            unit.label.display()
-        );
-        Err(Finding::error(Code::CompileFailed, message)
-            .about(&unit.label)
-            .help("build again when nothing is writing to them"))
+        Err(restless(unit))
     }
+}
+
+fn restless(unit: &Unit) -> Finding {
+    let message = format!(
+        "{} or its headers changed during each of {ATTEMPTS} compiles",
+        unit.label.display()
+    );
+    Finding::error(Code::CompileFailed, message)
+        .about(&unit.label)
+        .help("build again when nothing is writing to them")
 }
 
 fn with_source(unit: &Unit, source: u128) -> Key {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
+use super::archive;
 use super::choose::{self, Linked};
-use super::host_flags::cc_build;
 use super::outcome::{Findings, Stop};
 use super::package::Package;
 use super::plan::Kind;
@@ -76,12 +76,7 @@ pub fn make(job: &Job, findings: &mut Findings) -> Result<Product, Stop> {
     findings.add(verify(config, &libraries, &objects));
     findings.gate()?;
 
-    for name in config.platform.cc_variables("AR") {
-        job.env.raw(&name);
-    }
-    let archive = cc_build(config, job.package)
-        .try_create_archive(job.name, &paths)
-        .context("cannot make the archive")?;
+    let archive = archive::make(job, &paths, &outputs)?;
     let mut product = linked(
         job.env,
         config,

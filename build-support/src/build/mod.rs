@@ -1,5 +1,6 @@
 //! The builder, and the work behind it: choose, plan, compile, verify, link.
 
+mod archive;
 mod artifacts;
 #[cfg(feature = "bindgen")]
 mod bindings;
@@ -18,6 +19,7 @@ mod package;
 mod plan;
 mod product;
 mod quoting;
+mod reproducible;
 mod run;
 mod schedule;
 mod scratch;

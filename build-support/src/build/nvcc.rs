@@ -1,21 +1,23 @@
 //! Running nvcc for one unit, through a launcher if there is one that works.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 
+use super::cache::write_whole;
 use super::plan::Unit;
 use super::{quoting, scratch, stamp};
 use crate::judge::failure;
 use crate::model::{Code, Finding};
-use crate::observe::process::{self, Group};
+use crate::observe::process::{self, Group, Transcript};
 use crate::observe::toolkit::Toolkit;
-use crate::observe::{Env, lock};
+use crate::observe::{Env, fetched, lock};
 use crate::read::depfile;
+use crate::read::entry::digest;
 
 /// The wrappers of rustc that `cc` also puts before other compilers.
 const SHARED_WITH_RUSTC: [&str; 4] = ["sccache", "cachepot", "buildcache", "kache"];
@@ -33,6 +35,8 @@ struct Attempt {
     status: ExitStatus,
     messages: String,
     peak_memory: Option<u64>,
+    /// The stamp's header, if it is not in the unit's folder.
+    stamp: Option<PathBuf>,
 }
 
 pub struct Nvcc<'a> {
@@ -116,8 +120,10 @@ impl<'a> Nvcc<'a> {
             .args(&unit.args);
         process::without_nvcc_variables(&mut command);
         command.envs(self.extra_env.iter().map(|(name, value)| (name, value)));
+        let stamp = launcher.and_then(|_| self.shared_stamp(unit.stamp.as_ref()?));
         if unit.stamp.is_some() {
-            command.args(["-include", stamp::HEADER]);
+            let header = stamp.as_deref().unwrap_or(stamp::HEADER.as_ref());
+            command.arg("-include").arg(header);
         }
         if threads > 1 && self.toolkit.release >= crate::Release::new(11, 2) {
             command.args(["--threads", &threads.to_string()]);
@@ -141,14 +147,16 @@ impl<'a> Nvcc<'a> {
         command.arg("-o").arg(folder.join(&unit.output));
 
         let mut finish = || -> Result<Attempt> {
-            let child = group.spawn(command.stderr(log.try_clone()?).stdout(log.try_clone()?))?;
+            log.attach(&mut command)?;
+            let child = group.spawn(&mut command)?;
             let (status, peak_memory) = process::wait_measured(child)?;
-            let messages =
-                String::from_utf8_lossy(&fs::read(folder.join("messages"))?).into_owned();
+            let messages = log.text()?;
             Ok(Attempt {
                 status,
                 messages,
-                peak_memory,
+                // A launcher may leave the work to a server.
+                peak_memory: peak_memory.filter(|_| launcher.is_none()),
+                stamp: stamp.clone(),
             })
         };
         Ok(finish().with_context(|| {
@@ -159,11 +167,27 @@ impl<'a> Nvcc<'a> {
         })?)
     }
 
+    /// The stamp's header in a place that is the same for every target folder. Its path gets into the
+    /// preprocessed text, which is what a launcher knows a compile by.
+    fn shared_stamp(&self, text: &str) -> Option<PathBuf> {
+        let name = format!("{:032x}.h", digest(text.as_bytes()));
+        let path = fetched::home(self.env).ok()?.join("stamps").join(name);
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
+        if !path.to_str()?.chars().all(is_plain) {
+            return None;
+        }
+        if fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {
+            write_whole(&path, text.as_bytes()).ok()?;
+        }
+        Some(path)
+    }
+
     fn collect(&self, unit: &Unit, folder: &Path, attempt: Attempt) -> Result<Run, Finding> {
         let Attempt {
             status,
             messages,
             peak_memory,
+            stamp,
         } = attempt;
         let read = || -> Result<Run> {
             let output = fs::read(folder.join(&unit.output)).context("it wrote no output")?;
@@ -178,7 +202,7 @@ impl<'a> Nvcc<'a> {
                 read.extend(
                     list.into_iter()
                         .map(PathBuf::from)
-                        .filter(|it| !it.starts_with(folder)),
+                        .filter(|it| !it.starts_with(folder) && Some(it) != stamp.as_ref()),
                 );
             }
             Ok(Run {
@@ -217,13 +241,13 @@ fn in_preprocessed(folder: &Path) -> Option<Vec<String>> {
 }
 
 /// Makes a unit's folder afresh, and opens the file for nvcc's messages.
-fn prepare(folder: &Path, unit: &Unit) -> std::io::Result<File> {
+fn prepare(folder: &Path, unit: &Unit) -> std::io::Result<Transcript> {
     let _ = fs::remove_dir_all(folder);
     fs::create_dir_all(folder)?;
     if let Some(text) = &unit.stamp {
         fs::write(folder.join(stamp::HEADER), text)?;
     }
-    File::create(folder.join("messages"))
+    Transcript::new(&folder.join("messages"))
 }
 
 fn launcher(env: &Env) -> Result<Option<PathBuf>, Finding> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{Code, Finding, Policy, text};
+use crate::model::{Code, Finding, Policy, order, text};
 
 /// Why a build stopped: one or more error-level findings, with the warnings and notes met on the way.
 ///
@@ -111,7 +111,7 @@ impl Findings {
             Ok(value) => Ok((value, self.list)),
             Err(Stop(last)) => {
                 self.list.extend(last);
-                self.list.sort_by_key(Finding::is_error);
+                order::sort_by_key(&mut self.list, Finding::is_error);
                 Err(Error {
                     findings: self.list,
                 })

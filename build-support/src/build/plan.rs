@@ -8,7 +8,7 @@ use super::host_flags::HostFlags;
 use super::outcome::Findings;
 use super::package::Package;
 use super::sources::Source;
-use super::{Build, Config, quoting, stamp};
+use super::{Build, Config, quoting, reproducible, stamp};
 use crate::model::{Code, Finding, Support, Targets, text};
 use crate::observe::compiler::Family;
 use crate::observe::{Env, files, process};
@@ -228,6 +228,10 @@ impl<'a> Planner<'a> {
         // Debug information holds absolute paths, so such an object is good for one place only.
         let has_lines = build.debug || user.has(&["-lineinfo", "--generate-line-info"]);
         let has_debug = build.debug || user.has(&["-g", "-G", "--debug", "--device-debug"]);
+        if is_cuda && !has_debug && !has_lines {
+            let name = format!("{:?}", (&package.name, self.name, &label));
+            args.extend(reproducible::flags(self.config, &name, &user));
+        }
         let uses_out_dir = includes
             .iter()
             .chain([&source.path])

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::toolkit::how_to_get;
 use crate::model::{
-    Arch, Capability, Code, Finding, Gpu, Release, Request, Suffix, Support, Targets, known, text,
+    Arch, Capability, Code, Finding, Gpu, Release, Request, Suffix, Support, Targets, known, order,
+    text,
 };
 
 /// A target list, and words for where it came from.
@@ -97,7 +98,7 @@ impl Choice<'_> {
             .iter()
             .filter_map(|&it| self.adapt(it.into()));
         let mut archs: Vec<Arch> = adapted.filter(|&it| self.nvcc_has(it)).collect();
-        archs.sort();
+        order::sort(&mut archs);
         archs.dedup();
         archs
     }

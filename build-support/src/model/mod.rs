@@ -7,6 +7,7 @@ mod finding;
 #[cfg(feature = "command")]
 pub mod fleet;
 pub mod known;
+pub mod order;
 mod policy;
 mod release;
 mod support;

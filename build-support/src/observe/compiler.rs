@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Env, Platform, Setting, Watch, files, process};
-use crate::model::text;
+use crate::model::{order, text};
 use crate::read::nvcc::defined_number;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +96,7 @@ pub fn alternatives(env: &Env, platform: &Platform) -> Vec<PathBuf> {
             .iter()
             .flat_map(|it| files::glob(it, &pattern))
             .collect();
-        matches.sort_by_key(|path| {
+        order::sort_by_key(&mut matches, |path| {
             let version = files::name(path)
                 .rsplit(['-', '+'])
                 .next()

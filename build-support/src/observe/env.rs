@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::model::{Code, Finding, Policy, text};
+use crate::model::{Code, Finding, Policy, order, text};
 
 /// Stands in for `/` where the usual system places are searched, so that tests see no real toolkit.
 const ROOT: &str = "__CUDALOCK_TEST_ROOT";
@@ -89,7 +89,7 @@ pub struct Env {
     vars: BTreeMap<OsString, OsString>,
     cwd: PathBuf,
     read: Mutex<BTreeSet<String>>,
-    watched: Mutex<BTreeSet<Watch>>,
+    watched: Mutex<Vec<Watch>>,
 }
 
 /// Locks a mutex whose contents stay sound even if a thread panicked with it.
@@ -300,7 +300,7 @@ impl Env {
     }
 
     pub fn watch(&self, watch: Watch) {
-        lock(&self.watched).insert(watch);
+        lock(&self.watched).push(watch);
     }
 
     /// The variables read so far.
@@ -308,9 +308,12 @@ impl Env {
         lock(&self.read).clone()
     }
 
-    /// The paths watched so far.
-    pub fn watched(&self) -> BTreeSet<Watch> {
-        lock(&self.watched).clone()
+    /// The paths watched so far, each once. Of each kind, a folder comes before what is in it.
+    pub fn watched(&self) -> Vec<Watch> {
+        let mut watched = lock(&self.watched).clone();
+        order::sort(&mut watched);
+        watched.dedup();
+        watched
     }
 }
 

@@ -4,11 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use crate::model::order;
+
 /// What is in a folder, by name. An unreadable folder is empty.
 pub fn list(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-    paths.sort();
+    order::sort(&mut paths);
     paths
 }
 
@@ -103,7 +105,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 
 /// Sorts paths so that `cuda-12.10` comes before `cuda-12.9`.
 pub fn sort_newest_first(paths: &mut [PathBuf]) {
-    paths.sort_by_cached_key(|path| {
+    order::sort_by_key(paths, |path| {
         let text = path.to_string_lossy();
         let numbers = text
             .split(|c: char| !c.is_ascii_digit())

@@ -10,6 +10,7 @@ pub mod gpu;
 pub mod host;
 pub mod library;
 pub mod loader;
+mod mailbox;
 pub mod memory;
 pub mod platform;
 pub mod process;
@@ -17,4 +18,5 @@ pub mod search;
 pub mod toolkit;
 
 pub use env::{Env, Setting, Watch, lock};
+pub use mailbox::Mailbox;
 pub use platform::Platform;

@@ -1,12 +1,14 @@
 //! Running other programs so that none outlives us, and none can keep us waiting for ever.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::lock;
+use super::{Mailbox, lock};
 
 /// Programs that end, with all that they started, when this is dropped or this process dies.
 ///
@@ -72,6 +74,53 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         self.end();
+    }
+}
+
+/// Takes all that a program prints. A pipe would be held open by any server that the program starts.
+pub struct Transcript(File);
+
+impl Transcript {
+    /// In memory where that can be, so that "No space left on device" is not itself lost. Else at `path`.
+    pub fn new(path: &Path) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        {
+            // SAFETY: the name ends in a NUL. The call is a raw one as glibc before 2.27 lacks it.
+            let descriptor = unsafe {
+                libc::syscall(
+                    libc::SYS_memfd_create,
+                    c"messages".as_ptr(),
+                    libc::MFD_CLOEXEC,
+                )
+            };
+            if descriptor >= 0 {
+                // SAFETY: the descriptor is new, so nothing else owns it.
+                return Ok(Self(unsafe {
+                    std::os::fd::FromRawFd::from_raw_fd(descriptor as i32)
+                }));
+            }
+        }
+        let mut options = File::options();
+        options
+            .read(true)
+            .append(true)
+            .create_new(true)
+            .open(path)
+            .map(Self)
+    }
+
+    pub fn attach(&self, command: &mut Command) -> io::Result<()> {
+        command
+            .stdout(self.0.try_clone()?)
+            .stderr(self.0.try_clone()?);
+        Ok(())
+    }
+
+    pub fn text(&self) -> io::Result<String> {
+        let (mut file, mut bytes) = (&self.0, Vec::new());
+        file.rewind()?;
+        file.read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 }
 
@@ -172,15 +221,16 @@ pub fn no_answer(timeout: Duration) -> String {
 
 /// All that `reader` holds, if it ends by `deadline`.
 pub fn read_until(reader: io::PipeReader, deadline: Instant) -> Option<Vec<u8>> {
-    let (sender, receiver) = mpsc::channel();
+    let mailbox = Arc::new(Mailbox::default());
+    let sender = mailbox.clone();
     thread::spawn(move || {
         let mut bytes = Vec::new();
         let _ = reader.take(LONGEST_ANSWER).read_to_end(&mut bytes);
-        let _ = sender.send(bytes);
+        sender.post(bytes);
     });
-    receiver
-        .recv_timeout(deadline.saturating_duration_since(Instant::now()))
-        .ok()
+    mailbox
+        .collect(deadline.saturating_duration_since(Instant::now()))
+        .pop()
 }
 
 /// Removes the variables that change a compile unseen. cudalock reads them itself, judges what they
@@ -201,7 +251,7 @@ pub fn without_nvcc_variables(command: &mut Command) {
 }
 
 /// Whether a path survives nvcc, which puts it between double quotes in a shell of its own.
-pub fn shell_safe(path: &std::path::Path) -> bool {
+pub fn shell_safe(path: &Path) -> bool {
     let special: &[char] = if cfg!(windows) {
         &['%']
     } else {
@@ -215,12 +265,12 @@ pub fn shell_safe(path: &std::path::Path) -> bool {
 pub const UNSAFE_PATH: &str = "has `$`, a backtick, a backslash or a control character in its path, which nvcc would hand to a shell";
 
 /// Whether nvcc can name its intermediate files by this path.
-pub fn fit_for_intermediates(path: &std::path::Path) -> bool {
+pub fn fit_for_intermediates(path: &Path) -> bool {
     shell_safe(path) && !path.to_string_lossy().contains([',', '"'])
 }
 
 /// Whether nvcc can run a program, or find its own parts, by this path.
-pub fn safe_program(path: &std::path::Path) -> bool {
+pub fn safe_program(path: &Path) -> bool {
     shell_safe(path) && !path.to_string_lossy().contains('"')
 }
 

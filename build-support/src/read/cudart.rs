@@ -5,7 +5,7 @@
 //! function that stores the release through its argument, and the constant is there to read.
 
 use super::{elf, find, find_all, u32_at};
-use crate::model::Release;
+use crate::model::{Release, order};
 
 /// One of the error messages that every runtime holds.
 const MESSAGE: &[u8] = b"CUDA driver version is insufficient for CUDA runtime version";
@@ -36,7 +36,7 @@ pub fn contained(file: &[u8]) -> Option<Release> {
         return sole(code().flat_map(aarch64));
     }
     let mut stores: Vec<u32> = code().flat_map(x86_64).collect();
-    stores.sort_unstable();
+    order::sort(&mut stores);
     let repeated = stores.windows(2).filter(|pair| pair[0] == pair[1]);
     sole(repeated.map(|pair| pair[0]))
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 /// The paths that the target depends on, each once, in the order of first mention.
 pub fn parse(text: &str) -> Result<Vec<String>> {
     let (_target, list) = text.split_once(" : ").context("it names no target")?;
+    anyhow::ensure!(list.ends_with('\n'), "it ends in the middle of a line");
     let mut seen = std::collections::BTreeSet::new();
     let mut paths = Vec::new();
     for line in list.lines() {
@@ -16,7 +17,7 @@ pub fn parse(text: &str) -> Result<Vec<String>> {
             !path.ends_with('\\'),
             "nvcc cut the path `{path}` at a double quote"
         );
-        if !path.is_empty() && seen.insert(path) {
+        if !path.is_empty() && seen.insert(path.to_owned()) {
             paths.push(unescape(path));
         }
         if !line.ends_with('\\') {
@@ -69,6 +70,7 @@ mod tests {
     #[test]
     fn a_cut_list_is_refused() {
         assert!(parse("t : k.cu \\\n").is_err());
+        assert!(parse("t : k.c").is_err());
         assert!(parse("").is_err());
         assert!(parse("t : q\\ \\\n k.cu\n").is_err());
     }

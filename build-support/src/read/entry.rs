@@ -1,7 +1,8 @@
 //! One entry of the object cache: a compiler's output, and all that it was made from.
 //!
 //! The bytes are a checksum of the rest (16 bytes), the length of the description (8 bytes), the
-//! description as [`fields`](super::fields), and the output. Numbers are little-endian.
+//! description as [`fields`](super::fields), and the output. Numbers are little-endian. The key is
+//! mixed into the checksum, so an entry is valid in its own place alone.
 
 use anyhow::{Context, Result, ensure};
 
@@ -68,13 +69,13 @@ impl Description {
     }
 }
 
-pub fn encode(description: &Description, output: &[u8]) -> Vec<u8> {
+pub fn encode(key: Digest, description: &Description, output: &[u8]) -> Vec<u8> {
     let mut text = Writer::new(FORMAT);
     description.write(&mut text);
     let text = text.finish();
     let length = (text.len() as u64).to_le_bytes();
     let mut bytes = [&[0; 16][..], &length, text.as_bytes(), output].concat();
-    let checksum = digest(&bytes[16..]);
+    let checksum = key ^ digest(&bytes[16..]);
     bytes[..16].copy_from_slice(&checksum.to_le_bytes());
     bytes
 }
@@ -92,12 +93,12 @@ pub fn decode(bytes: &[u8]) -> Result<(Description, &[u8])> {
     Ok((Description::read(&fields)?, output))
 }
 
-pub fn verify(bytes: &[u8]) -> Result<()> {
+pub fn verify(key: Digest, bytes: &[u8]) -> Result<()> {
     let (checksum, rest) = bytes
         .split_first_chunk()
         .context("it ends inside its checksum")?;
     ensure!(
-        Digest::from_le_bytes(*checksum) == digest(rest),
+        Digest::from_le_bytes(*checksum) == key ^ digest(rest),
         "its checksum is wrong"
     );
     Ok(())
@@ -119,14 +120,15 @@ mod tests {
             namesakes: 9,
             messages: "one\ntwo".into(),
         };
-        let bytes = encode(&description, b"output");
+        let bytes = encode(1, &description, b"output");
         (description, bytes)
     }
 
     #[test]
     fn an_entry_reads_back() {
         let (description, bytes) = sample();
-        verify(&bytes).unwrap();
+        verify(1, &bytes).unwrap();
+        assert!(verify(2, &bytes).is_err());
         assert_eq!(decode(&bytes).unwrap(), (description, &b"output"[..]));
     }
 
@@ -138,7 +140,7 @@ mod tests {
             let (_, mut bytes) = sample();
             let at = at.index(bytes.len());
             if cut { bytes.truncate(at) } else { bytes[at] ^= flip }
-            prop_assert!(decode(&bytes).and(verify(&bytes)).is_err());
+            prop_assert!(decode(&bytes).and(verify(1, &bytes)).is_err());
         }
     }
 }

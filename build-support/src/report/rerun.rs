@@ -3,11 +3,12 @@
 //! Cargo reruns a script when a named path is missing, or when it or anything below it is newer than
 //! the last run. That misses three things, each mended here:
 //!
-//! - An installer can put an older-dated file in place. Its folder's date does change, so small folders
-//!   are watched too.
+//! - An older-dated file can be moved into place. Its folder's date does change, so that is watched too.
 //! - A link can be pointed elsewhere. Cargo sees a link's own date only while walking a folder.
 //! - A missing path cannot be named, or the script would always run. But Cargo passes over a broken
 //!   link in a folder, so a folder of links to missing paths looks old until one of them exists.
+//!
+//! Cargo walks all that is below a watched folder. Where that will not do, see [`shallow`].
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -16,114 +17,185 @@ use std::path::{Path, PathBuf};
 use crate::model::{Code, Finding, text};
 use crate::observe::{Watch, files};
 
-/// Cargo walks every watched folder on every command, so larger ones are left out.
+/// Cargo walks every watched folder on every command, so larger ones are not watched whole.
 const MOST_BESIDE_A_TOOL: usize = 200;
-const MOST_HEADERS: usize = 5_000;
-const MOST_IN_A_TOOLKIT: usize = 30_000;
+const MOST_HEADERS: usize = 500;
+
+/// The longest path that Linux takes.
+const LONGEST_PATH: usize = 4095;
 
 pub struct Plan {
-    pub paths: BTreeSet<String>,
+    pub paths: Vec<String>,
     pub findings: Vec<Finding>,
 }
 
 struct Planner<'a> {
     out_dir: &'a Path,
     real_out_dir: PathBuf,
-    files: BTreeSet<PathBuf>,
-    folders: BTreeSet<PathBuf>,
-    considered: BTreeSet<(PathBuf, usize)>,
+    paths: Vec<String>,
+    /// The folders that are watched with all that is in them.
+    whole: Vec<PathBuf>,
+    absent: Vec<PathBuf>,
+    /// What has been dealt with, so that nothing is walked or named twice.
+    done: BTreeSet<String>,
 }
 
 /// `first` says that this script has planned nothing before.
-pub fn plan(out_dir: &Path, watched: BTreeSet<Watch>, first: bool) -> Plan {
+pub fn plan(out_dir: &Path, watched: Vec<Watch>, first: bool) -> Plan {
     let mut planner = Planner {
         out_dir,
         real_out_dir: files::real(out_dir),
-        files: BTreeSet::new(),
-        folders: BTreeSet::new(),
-        considered: BTreeSet::new(),
+        paths: Vec::new(),
+        whole: Vec::new(),
+        absent: Vec::new(),
+        done: BTreeSet::new(),
     };
-    let (mut absent, mut findings) = (Vec::new(), Vec::new());
-    let never = out_dir.join("cudalock").join("always-run-again");
+    let mut findings = Vec::new();
     for watch in watched {
         match watch {
-            Watch::File(path) => planner.file(path),
-            Watch::Tool(path) => planner.tool(path),
-            Watch::Headers(folder) => drop(planner.folder(&folder, MOST_HEADERS)),
-            Watch::Sources(folder) if !planner.folder(&folder, usize::MAX) => {
-                findings.push(unwatched(&folder))
-            }
-            Watch::Sources(_) => {}
-            Watch::Absent(path) => absent.push(path),
-            Watch::Always => drop(planner.files.insert(never.clone())),
+            Watch::File(path) => planner.file(&path),
+            Watch::Tool(path) => planner.tool(&path),
+            Watch::Headers(folder) => planner.headers(&folder),
+            Watch::Sources(folder) => findings.extend(planner.sources(&folder)),
+            Watch::Absent(path) if path.exists() => {}
+            Watch::Absent(path) => planner.absent.push(path),
+            Watch::Always => planner.always(),
         }
     }
-    let is_covered = |path: &PathBuf| {
-        let is_below = |folder: &Path| {
-            path.strip_prefix(folder)
-                .is_ok_and(|rest| !rest.starts_with(".."))
-        };
-        path.starts_with(out_dir)
-            || path
-                .ancestors()
-                .any(|it| planner.folders.contains(it) && is_below(it))
-    };
-    absent.retain(|path| !is_covered(path) && !path.exists());
+    let mut absent = std::mem::take(&mut planner.absent);
+    absent.retain(|path| !planner.is_covered(path));
     let links = out_dir.join("cudalock").join("absent");
-    let links = link_to_absent(&links, &absent, first)
-        .is_ok()
-        .then_some(links);
-
-    // A path that cannot be written on one line cannot be watched, so the script must always run.
-    let name = |path: &PathBuf| match path
-        .to_str()
-        .filter(|it| !it.contains(text::is_control) && it.trim() == *it)
-    {
-        Some(text) => text.to_owned(),
-        None => never.display().to_string(),
-    };
+    match link_to_absent(&links, &absent, first) {
+        Ok(()) => planner.name(&links),
+        Err(_) if cfg!(unix) && !absent.is_empty() => planner.always(),
+        Err(_) => {}
+    }
     Plan {
-        paths: planner
-            .files
-            .iter()
-            .chain(&planner.folders)
-            .chain(&links)
-            .map(name)
-            .collect(),
+        paths: planner.paths,
         findings,
     }
 }
 
 impl Planner<'_> {
+    fn always(&mut self) {
+        let never = self.out_dir.join("cudalock").join("always-run-again");
+        self.paths.push(never.display().to_string());
+    }
+
+    fn name(&mut self, path: &Path) {
+        match path.to_str() {
+            Some(text) if !text.contains(text::is_control) && text.trim() == text => {
+                self.paths.push(text.to_owned());
+            }
+            // A path that cannot be written on one line cannot be watched.
+            _ => self.always(),
+        }
+    }
+
+    fn is_first_time(&mut self, task: &str, path: &Path) -> bool {
+        self.done.insert(format!("{task} {}", path.display()))
+    }
+
     /// What is in `OUT_DIR` was written by this very run, and would always look newer than it.
-    fn file(&mut self, path: PathBuf) {
-        if !path.starts_with(self.out_dir) {
-            self.files.insert(path);
-        }
+    fn is_covered(&self, path: &Path) -> bool {
+        let is_below = |folder: &Path| {
+            path.strip_prefix(folder)
+                .is_ok_and(|rest| !rest.iter().any(|it| it == ".."))
+        };
+        path.starts_with(self.out_dir) || self.whole.iter().any(|it| is_below(it))
     }
 
-    /// Watches a folder unless it is too large, or holds the build's own output. Says whether that will do.
-    fn folder(&mut self, folder: &Path, most: usize) -> bool {
-        let folder: PathBuf = folder.components().collect();
-        if folder.starts_with(self.out_dir) || self.folders.contains(&folder) {
-            return true;
-        }
-        let is_new = self.considered.insert((folder.clone(), most));
-        let fits = is_new
-            && folder.is_dir()
-            && !self.real_out_dir.starts_with(files::real(&folder))
-            && holds_at_most(&folder, most);
-        fits && self.folders.insert(folder)
-    }
-
-    fn tool(&mut self, path: PathBuf) {
-        if !path.exists() {
+    fn file(&mut self, path: &Path) {
+        if path.starts_with(self.out_dir) {
             return;
         }
-        let real = files::real(&path);
-        self.folder(real.parent().unwrap_or(&real), MOST_BESIDE_A_TOOL);
-        self.links_on_the_way(&path, &real, 0);
-        self.file(path);
+        self.name(path);
+        // What a link leads to can be replaced in a folder of its own.
+        if path.is_symlink() {
+            let real = files::real(path);
+            self.headers(real.parent().unwrap_or(&real));
+        }
+    }
+
+    /// Watches all that is in a folder, unless it holds the build's own output or `fits` refuses it.
+    fn whole_folder(&mut self, folder: &Path, fits: &dyn Fn(&Path) -> bool) -> bool {
+        if self.is_covered(folder) {
+            return true;
+        }
+        if !folder.is_dir() || self.real_out_dir.starts_with(files::real(folder)) || !fits(folder) {
+            return false;
+        }
+        self.name(folder);
+        self.whole.push(folder.to_owned());
+        true
+    }
+
+    /// Watches for entries of a folder to come and go, and for a link to it to be pointed elsewhere.
+    fn entries(&mut self, folder: &Path) {
+        if let Some(path) = shallow(folder) {
+            self.name(&path);
+        }
+    }
+
+    fn headers(&mut self, folder: &Path) {
+        let folder: PathBuf = folder.components().collect();
+        if self.is_covered(&folder) || !self.is_first_time("headers", &folder) {
+            return;
+        }
+        if !folder.exists() {
+            return self.absent.push(folder);
+        }
+        // Rust files are edited all day, and some build scripts write them.
+        let is_unwelcome =
+            |name: &str| cfg!(target_os = "linux") && (name.ends_with(".rs") || name == ".git");
+        let fits = |it: &Path| holds_at_most(it, MOST_HEADERS, &is_unwelcome);
+        if !self.whole_folder(&folder, &fits) {
+            self.entries(&folder);
+        }
+        for step in folder.ancestors().skip(1) {
+            if !self.out_dir.starts_with(step)
+                && self.is_first_time("link", step)
+                && step.is_symlink()
+            {
+                self.entries(step);
+            }
+        }
+    }
+
+    fn sources(&mut self, folder: &Path) -> Option<Finding> {
+        let folder: PathBuf = folder.components().collect();
+        if self.whole_folder(&folder, &|_| true) {
+            return None;
+        }
+        self.entries(&folder);
+        let message = format!(
+            "Cargo may not notice a new source below {}, because the target folder is inside it",
+            folder.display()
+        );
+        let finding = Finding::remark(Code::NotJudged, message);
+        Some(finding.help("keep the sources in a folder of their own, such as `cuda/`"))
+    }
+
+    fn tool(&mut self, path: &Path) {
+        if !path.exists() || path.starts_with(self.out_dir) {
+            return;
+        }
+        let real = files::real(path);
+        self.beside_a_tool(&real);
+        self.links_on_the_way(path, &real, 0);
+        self.name(path);
+    }
+
+    /// A folder such as `/usr/bin` changes with every package that is installed, so it is left out.
+    fn beside_a_tool(&mut self, tool: &Path) {
+        let folder = tool.parent().unwrap_or(tool);
+        let fits = |it: &Path| holds_at_most(it, MOST_BESIDE_A_TOOL, &|_| false);
+        if self.is_first_time("tool", folder)
+            && !self.whole_folder(folder, &fits)
+            && folder.join("nvcc.profile").exists()
+        {
+            self.entries(folder);
+        }
     }
 
     /// Watches each link that leads to a tool, as in `/usr/local/cuda` -> `/etc/alternatives/cuda`.
@@ -132,25 +204,43 @@ impl Planner<'_> {
             let (Ok(target), Some(parent)) = (fs::read_link(step), step.parent()) else {
                 continue;
             };
-            let leads_to = files::real(step);
-            if !leads_to.is_dir() {
-                self.folder(parent, MOST_BESIDE_A_TOOL);
-            } else if real.ancestors().take(5).any(|it| it == leads_to)
-                && leads_to.join("bin/nvcc").exists()
-            {
-                self.folder(step, MOST_IN_A_TOOLKIT);
+            if !self.is_first_time("link", step) {
+                continue;
+            }
+            // `/bin` and `/lib` are links too, to folders that change all the time.
+            let is_the_systems = parent.parent().is_none() && !real.with_file_name("nvcc").exists();
+            if !step.is_dir() {
+                self.beside_a_tool(step);
+            } else if !is_the_systems && !self.out_dir.starts_with(step) {
+                self.entries(step);
             }
             self.links_on_the_way(&parent.join(target), real, depth + 1);
         }
     }
 }
 
-fn holds_at_most(folder: &Path, most: usize) -> bool {
+/// A name for a folder that makes Cargo look at the folder's own date, and at nothing in it.
+///
+/// Slashes pad the path to the longest that Linux takes, so that no entry of the folder can be reached
+/// through it, and Cargo passes over what it cannot reach. The `/..` keeps Cargo from cutting off the
+/// package's path. Were Cargo to tidy the name, scripts would run too often, never too seldom.
+fn shallow(folder: &Path) -> Option<PathBuf> {
+    let text = folder.to_str().filter(|_| cfg!(target_os = "linux"))?;
+    let padding = "/".repeat(LONGEST_PATH.checked_sub("/..".len() + text.len())?);
+    let path = PathBuf::from(format!("/..{padding}{text}"));
+    (path.is_dir() && !path.join(".").exists()).then_some(path)
+}
+
+/// Whether there are at most `most` entries below a folder, and none with an unwelcome name.
+fn holds_at_most(folder: &Path, most: usize, is_unwelcome: &dyn Fn(&str) -> bool) -> bool {
     let (mut pending, mut count) = (vec![folder.to_owned()], 0);
-    while let Some(folder) = pending.pop().filter(|_| most < usize::MAX) {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+    while let Some(folder) = pending.pop() {
+        let Ok(entries) = fs::read_dir(folder) else {
+            continue;
+        };
+        for entry in entries.flatten() {
             count += 1;
-            if count > most {
+            if count > most || is_unwelcome(&entry.file_name().to_string_lossy()) {
                 return false;
             }
             // Cargo follows links.
@@ -172,11 +262,13 @@ fn link_to_absent(folder: &Path, absent: &[PathBuf], first: bool) -> std::io::Re
     }
     fs::create_dir_all(folder)?;
     for path in absent {
-        let name = format!(
-            "{:032x}",
-            crate::read::entry::digest(path.as_os_str().as_encoded_bytes())
-        );
-        let _ = std::os::unix::fs::symlink(path, folder.join(name));
+        let name = crate::read::entry::digest(path.as_os_str().as_encoded_bytes());
+        let link = folder.join(format!("{name:032x}"));
+        match std::os::unix::fs::symlink(path, link) {
+            Err(error) if error.kind() == std::io::ErrorKind::StorageFull => return Err(error),
+            // It is there already, or this file system has no links.
+            _ => {}
+        }
     }
     fs::File::open(folder)?
         .set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 29))
@@ -185,13 +277,4 @@ fn link_to_absent(folder: &Path, absent: &[PathBuf], first: bool) -> std::io::Re
 #[cfg(not(unix))]
 fn link_to_absent(_: &Path, _: &[PathBuf], _: bool) -> std::io::Result<()> {
     Err(std::io::ErrorKind::Unsupported.into())
-}
-
-fn unwatched(folder: &Path) -> Finding {
-    let message = format!(
-        "Cargo will not notice a new source in {}, because the target folder is inside it",
-        folder.display()
-    );
-    Finding::remark(Code::NotJudged, message)
-        .help("keep the sources in a folder of their own, such as `cuda/`")
 }

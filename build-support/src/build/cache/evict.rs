@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use crate::model::order;
 use crate::observe::files;
 
 pub const DEFAULT_LIMIT: u64 = 5 << 30;
@@ -43,7 +44,7 @@ pub fn trim(cache: &Path, limit: u64) {
             let _ = fs::remove_file(path);
         }
     }
-    kept.sort();
+    order::sort_by_key(&mut kept, |(used, ..)| *used);
     let mut total: u64 = kept.iter().map(|(_, size, _)| size).sum();
     for (_, size, path) in kept {
         if total <= limit {

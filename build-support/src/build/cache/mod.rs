@@ -6,7 +6,8 @@
 
 mod evict;
 mod history;
-mod inputs;
+mod inspect;
+mod survey;
 
 use std::fs;
 use std::io;
@@ -15,10 +16,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 pub use history::History;
-pub use inputs::{IncludePath, Inspector, Survey};
+pub use inspect::{Inspector, stat};
+pub use survey::{IncludePath, Survey};
 
 use super::package::Package;
-use crate::model::{Code, Finding};
+use crate::model::{Code, Finding, order};
 use crate::observe::{Env, files, platform};
 use crate::read::entry::{self, Description, Digest, digest};
 
@@ -45,12 +47,12 @@ impl Key {
         self
     }
 
-    fn name(&self) -> String {
-        let parts = self.parts.iter().map(|(_, it)| *it).chain([self.unit]);
-        format!(
-            "{:032x}",
-            digest(&parts.flat_map(Digest::to_le_bytes).collect::<Vec<u8>>())
-        )
+    fn digest(&self) -> Digest {
+        let mut bytes = self.unit.to_le_bytes().to_vec();
+        for (_, part) in &self.parts {
+            bytes.extend_from_slice(&part.to_le_bytes());
+        }
+        digest(&bytes)
     }
 }
 
@@ -85,7 +87,8 @@ impl Cache {
     }
 
     fn entries_of(&self, key: &Key) -> Option<PathBuf> {
-        Some(self.folder.as_ref()?.join("entries").join(key.name()))
+        let entries = self.folder.as_ref()?.join("entries");
+        Some(entries.join(format!("{:032x}", key.digest())))
     }
 
     /// The entry for `key` that `is_current` accepts, and its output. A damaged one is removed.
@@ -94,16 +97,19 @@ impl Cache {
         key: &Key,
         mut is_current: impl FnMut(&Description) -> bool,
     ) -> Option<(Description, Vec<u8>)> {
-        let mut paths = files::list(&self.entries_of(key)?);
-        paths.retain(|it| it.extension().is_none());
-        paths.sort_by_cached_key(|it| {
-            std::cmp::Reverse(it.metadata().and_then(|it| it.modified()).ok())
-        });
-        for path in paths {
+        let mut entries = Vec::new();
+        for path in files::list(&self.entries_of(key)?) {
+            if path.extension().is_none() {
+                entries.push((path.metadata().and_then(|it| it.modified()).ok(), path));
+            }
+        }
+        // The one that was used last is the likeliest.
+        order::sort_by_key(&mut entries, |(used, _)| *used);
+        while let Some((_, path)) = entries.pop() {
             let Ok(bytes) = fs::read(&path) else { continue };
             match entry::decode(&bytes) {
                 Ok((description, _)) if !is_current(&description) => {}
-                Ok((description, output)) if entry::verify(&bytes).is_ok() => {
+                Ok((description, output)) if entry::verify(key.digest(), &bytes).is_ok() => {
                     // Eviction goes by this time.
                     let _ = fs::File::options()
                         .write(true)
@@ -126,14 +132,13 @@ impl Cache {
         let Some(folder) = self.entries_of(key) else {
             return Ok(());
         };
-        let inputs = description
-            .inputs
-            .iter()
-            .map(|it| it.digest)
-            .chain([description.namesakes]);
-        let name = digest(&inputs.flat_map(Digest::to_le_bytes).collect::<Vec<u8>>());
+        let mut inputs = description.namesakes.to_le_bytes().to_vec();
+        for input in &description.inputs {
+            inputs.extend_from_slice(&input.digest.to_le_bytes());
+        }
+        let name = digest(&inputs);
         let path = folder.join(format!("{name:032x}"));
-        write_whole(&path, &entry::encode(description, output)).map_err(|error| {
+        write_whole(&path, &entry::encode(key.digest(), description, output)).map_err(|error| {
             let cache = self
                 .folder
                 .as_deref()
@@ -157,7 +162,7 @@ impl Cache {
 }
 
 /// Writes a file so that nobody ever sees a part of it.
-fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     // Containers that share a cache also share process ids.
     let unique = format!(
@@ -174,8 +179,13 @@ fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
         fs::write(&temporary, bytes)?;
         fs::rename(&temporary, path)
     };
-    // Another build's eviction may take the folder away in between.
+    // Another build's eviction may take the folder away in between, or damage may be in the way.
+    let again = |_| {
+        let _ = path.parent().map(fs::remove_file);
+        let _ = fs::remove_dir(path);
+        attempt()
+    };
     attempt()
-        .or_else(|_| attempt())
+        .or_else(again)
         .inspect_err(|_| drop(fs::remove_file(&temporary)))
 }

@@ -7,7 +7,7 @@ use crate::build::install::{self, Progress};
 use crate::build::outcome::{Findings, Stop};
 use crate::judge::needs::{Needs, Suits};
 use crate::judge::toolkit::{how_to_get, mixed};
-use crate::model::{Code, Finding, Release};
+use crate::model::{Code, Finding, Release, order};
 use crate::observe::search::{self, Guesses, Place};
 use crate::observe::toolkit::{Prober, Toolkit};
 use crate::observe::{Setting, fetched, files};
@@ -225,7 +225,7 @@ fn guesses(context: &Context, needs: &Needs, runtime: Option<&Path>) -> Result<G
     if let Some(permission) = context.settings.install {
         own.retain(|(release, _)| permission.covers(*release));
     }
-    own.sort_by_key(|(release, _)| needs.rank(*release));
+    order::sort_by_key(&mut own, |(release, _)| needs.rank(*release));
     guesses.add(
         own.into_iter().map(|(_, nvcc)| nvcc).collect(),
         FETCHED.to_owned(),

@@ -7,7 +7,7 @@ mod smi;
 use std::time::Duration;
 
 use super::Env;
-use crate::model::{Driver, Gpu, text};
+use crate::model::{Driver, Gpu, order, text};
 
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
@@ -38,7 +38,7 @@ pub fn detect(env: &Env, timeout: Duration) -> Machine {
         let banner = std::fs::read_to_string(env.system("proc/driver/nvidia/version"));
         machine.driver = banner.ok().and_then(|banner| kernel_module(&banner));
     }
-    machine.gpus.sort_by_key(|gpu| gpu.capability);
+    order::sort_by_key(&mut machine.gpus, |gpu| gpu.capability);
     machine.gpus.dedup_by_key(|gpu| gpu.capability);
     machine
 }

@@ -8,6 +8,7 @@ use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use crate::model::order;
 use crate::observe::Env;
 use crate::observe::file::Bytes;
 
@@ -166,7 +167,7 @@ impl Root {
         for entry in fs::read_dir(self.on_disk(folder)?)? {
             paths.push(folder.join(entry?.file_name()));
         }
-        paths.sort();
+        order::sort(&mut paths);
         Ok(paths)
     }
 }
