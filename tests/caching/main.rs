@@ -1,0 +1,132 @@
+//! The object cache, the scheduler and Cargo's reruns: never a stale object, and no needless compile.
+#![cfg(target_os = "linux")]
+
+mod damage;
+mod keys;
+mod launcher;
+mod races;
+mod random;
+mod real;
+mod reruns;
+mod schedule;
+mod shadowing;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use cudalock::internal::observe::files;
+use cudalock::internal::read::find;
+use cudalock_test_support::stand_in::Toolkit;
+use cudalock_test_support::{Outcome, Sandbox, write};
+
+/// A source for the stand-in nvcc, whose function `name` returns `<name>=` and then the macro `VALUE`.
+fn source(name: &str, preamble: &str) -> String {
+    format!("{preamble}\nextern \"C\" const char *{name}() {{ return \"{name}=\" VALUE; }}\n")
+}
+
+fn header(value: &str) -> String {
+    format!("#define VALUE \"{value}\"\n")
+}
+
+/// A stand-in toolkit, and `a.cu` and `b.cu` that both take `VALUE` from `include/value.h`.
+fn project() -> (Sandbox, Toolkit) {
+    let (sandbox, toolkit) = Sandbox::with_stand_in("13.0");
+    sandbox
+        .write("include/value.h", header("one"))
+        .write("a.cu", source("a", "#include \"value.h\""))
+        .write("b.cu", source("b", "#include \"value.h\""));
+    (sandbox, toolkit)
+}
+
+const PROJECT: [&str; 4] = [
+    "include=include",
+    "file=a.cu",
+    "file=b.cu",
+    "compile=kernels",
+];
+
+/// Builds the [`project`], after these builder calls.
+#[track_caller]
+fn build(sandbox: &Sandbox, calls: &[&str]) -> Outcome {
+    let outcome = sandbox.script(&[calls, &PROJECT].concat());
+    outcome.succeeded();
+    outcome
+}
+
+/// Asserts that the library holds each of these strings.
+#[track_caller]
+fn assert_holds(sandbox: &Sandbox, strings: &[&str]) {
+    let archive = sandbox.archive();
+    for string in strings {
+        let ended = format!("{string}\0");
+        assert!(find(&archive, ended.as_bytes()).is_some(), "no `{string}`");
+    }
+}
+
+/// The sources of the compiles since this was last asked, in the order that they started.
+fn compiled_in_order(toolkit: &Toolkit) -> Vec<String> {
+    let source_of = |line: &String| {
+        let source = line.split(' ').find(|it| it.ends_with(".cu"));
+        source.unwrap().to_owned()
+    };
+    toolkit.compiles().iter().map(source_of).collect()
+}
+
+/// The same by name, with spaces between.
+fn compiled(toolkit: &Toolkit) -> String {
+    let mut sources = compiled_in_order(toolkit);
+    sources.sort();
+    sources.join(" ")
+}
+
+/// Has the stand-in run shell commands `before` or `after` each compile.
+fn hook(toolkit: &Toolkit, when: &str, commands: &str) {
+    write(&toolkit.root.join(format!("{when}.sh")), commands);
+}
+
+/// The entries of the default cache.
+fn entries(sandbox: &Sandbox) -> Vec<PathBuf> {
+    files::glob(&sandbox.root, "target/cudalock-cache/v1/entries/*/*")
+}
+
+/// Moves the `OUT_DIR` of later builds, as another profile or target folder does.
+fn use_out_dir(sandbox: &mut Sandbox, profile: &str) {
+    sandbox.out_dir = sandbox.root.join(profile).join("build/package-1/out");
+    fs::create_dir_all(&sandbox.out_dir).unwrap();
+}
+
+/// Gives a file or folder a date long ago, as `tar`, `mv` and package managers leave.
+fn backdate(path: &Path) {
+    let long_ago = SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000);
+    File::open(path).unwrap().set_modified(long_ago).unwrap();
+}
+
+/// The limit only keeps a broken build from hanging the tests.
+#[track_caller]
+fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(300);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never came true that {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// A shell command that waits for a file, with the same kind of limit.
+fn shell_wait(file: &str) -> String {
+    format!("until [ -e {file} ]; do [ $SECONDS -lt 300 ] || exit 9; sleep 0.02; done")
+}
+
+/// Numbers that are the same on every run.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, limit: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1);
+        (self.0 >> 33) as usize % limit
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+}
