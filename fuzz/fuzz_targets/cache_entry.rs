@@ -1,0 +1,16 @@
+//! Entries of the object cache, and the records of build scripts.
+
+#![no_main]
+
+use cudalock::internal::read::entry;
+use cudalock::internal::read::record::Record;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    for file in [bytes, &[b"format=1\n", bytes].concat()] {
+        let _ = entry::verify(file);
+        if let Ok((description, output)) = entry::decode(file) {
+            assert!(entry::verify(&entry::encode(&description, output)).is_ok());
+        }
+        let _ = Record::decode(&String::from_utf8_lossy(file));
+    }
+});

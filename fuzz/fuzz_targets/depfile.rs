@@ -1,0 +1,11 @@
+//! The lists of headers that compilers write.
+
+#![no_main]
+
+use cudalock::internal::read::depfile;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    for path in depfile::parse(text).unwrap_or_default() {
+        assert!(!path.is_empty() && path.len() <= text.len());
+    }
+});
