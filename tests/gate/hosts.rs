@@ -226,3 +226,19 @@ fn what_is_no_host_is_refused() {
     world.check("ext.so --host absent").exited(2).says("absent");
     assert!(!world.path("ran").exists());
 }
+
+#[test]
+fn an_installed_module_may_be_optional_and_the_users_own_is_not() {
+    let world = World::new();
+    world.python("");
+    let source =
+        "extern \"C\" { void PyErr_Clear(); void bridge(); void f() { PyErr_Clear(); bridge(); } }";
+    world.library("dist/module.so", source, "");
+    world.copy("dist/module.so", &format!("{SITE}/package/module.so"));
+    world.link("venv", "linked");
+    assert_eq!(world.faults("linked/lib --host linked"), NONE);
+    assert_eq!(
+        world.faults("dist --host linked"),
+        ["error[unresolved-symbol]"]
+    );
+}

@@ -88,7 +88,7 @@ fn targets_agree_with_cuobjdump_from_9_0_on() {
     for (version, release) in [("0.3.0", "9.0"), ("0.4.0", "10.0"), ("0.5.0", "10.1")] {
         files.push((
             release,
-            real::only(&old_wheel("torchvision", version), "torchvision/_C.*.so"),
+            real::only(&old_wheel("torchvision", version), "torchvision/_C.*so"),
         ));
     }
     for release in OLD {

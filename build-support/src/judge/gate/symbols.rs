@@ -176,10 +176,11 @@ impl Needer<'_> {
     fn others(&self, mut symbols: Vec<&Unresolved>) -> Vec<Finding> {
         // An interpreter that was named opens the user's modules. Of those that are installed in it,
         // some are optional, and their packages load what they need first.
+        let real_path = &self.load.process.files[self.file].image.real_path;
         let is_elsewhere = |it: &Packages| {
             it.folders
                 .iter()
-                .all(|folder| !self.path().starts_with(folder))
+                .all(|folder| !real_path.starts_with(folder))
         };
         let packages = self.load.host.and_then(|it| it.packages.as_ref());
         let is_module = self.bindings.calls_python && packages.is_some_and(is_elsewhere);

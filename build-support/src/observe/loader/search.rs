@@ -138,7 +138,7 @@ impl Loader<'_> {
             rest = after;
         }
         let path = path_of(&expanded);
-        if strip_token(entry, "ORIGIN").is_some() {
+        if strip_token(entry, "ORIGIN").is_some() && path.starts_with(origin) {
             path
         } else if path.is_absolute() || self.root.is_image() {
             self.root.enter(path)
