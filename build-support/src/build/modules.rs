@@ -1,6 +1,5 @@
 //! PTX, cubins and fatbins, which a program hands to the driver itself, and the Rust that embeds them.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +12,7 @@ use super::package::Package;
 use super::plan::Kind;
 use super::product::{Job, Product};
 use super::sources::Source;
+use crate::model::small::SmallMap;
 use crate::model::{Code, Finding, Targets};
 
 pub fn make(job: &Job, kind: Kind, findings: &mut Findings) -> Result<Product, Stop> {
@@ -82,12 +82,12 @@ fn narrow(kind: Kind, targets: Targets, findings: &mut Findings) -> Result<Targe
                     .help("name one target in `CUDALOCK_ARCHS`, or use `compile_fatbin`, which holds them all")
             }));
             Ok(Targets {
-                ptx: [lowest].into(),
+                ptx: [lowest].into_iter().collect(),
                 ..Targets::default()
             })
         }
         (Kind::Cubin, &[only]) => Ok(Targets {
-            sass: [only].into(),
+            sass: [only].into_iter().collect(),
             ..Targets::default()
         }),
         (Kind::Cubin, _) => Err(Finding::error(
@@ -112,7 +112,7 @@ fn stem(source: &Source) -> String {
 
 /// The name of each source's constant: `ROI_ALIGN` for `roi_align.cu`.
 fn constants(sources: &[Source]) -> Result<Vec<String>, Finding> {
-    let mut taken: BTreeMap<String, &Path> = BTreeMap::new();
+    let mut taken: SmallMap<String, &Path> = SmallMap::default();
     let mut names = Vec::new();
     for source in sources {
         let letter = |c: char| {

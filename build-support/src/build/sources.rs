@@ -8,6 +8,7 @@ use super::plan::Kind;
 use super::settings::{self, FlagSet};
 use super::{Build, quoting};
 use crate::judge::gencode::Limit;
+use crate::model::small::SmallMap;
 use crate::model::{Code, Finding, text};
 use crate::observe::{Env, Setting, Watch, files};
 use crate::read::flags::Flags;
@@ -51,7 +52,7 @@ pub fn list(
         excluded.extend(paths.iter().flatten().map(|it| real(it)));
     }
     let mut sources: Vec<Source> = Vec::new();
-    let mut index_of = std::collections::BTreeMap::new();
+    let mut index_of = SmallMap::default();
     for named in &build.files {
         let Some(mut paths) = findings.keep(expand(env, package, ".file()", &named.path)) else {
             continue;
@@ -72,7 +73,7 @@ pub fn list(
             Setting::new(call("file_with"), named.flags.join(" ")),
         ));
         for path in paths {
-            let index = *index_of.entry(real(&path)).or_insert_with(|| {
+            let index = *index_of.get_or_insert(real(&path).into_os_string(), || {
                 sources.push(Source {
                     path,
                     limit: None,

@@ -1,12 +1,12 @@
 //! Verifying real objects against the very libraries that will be linked and loaded.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::Config;
 use super::choose::Linked;
 use crate::judge::objects::{self, DEVICE_LINK_PREFIX};
 use crate::model::Finding;
+use crate::model::small::SmallMap;
 use crate::observe::files;
 use crate::observe::library::{DRIVER, KNOWN, RUNTIME};
 use crate::read::find_all;
@@ -20,8 +20,11 @@ pub struct Object {
 
 pub fn verify(config: &Config, libraries: &[Linked], objects: &[Object]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let defined: BTreeSet<&String> = objects.iter().flat_map(|it| &it.symbols.defined).collect();
-    let mut needed: BTreeMap<&str, &Path> = BTreeMap::new();
+    let mut defined = std::collections::BTreeSet::new();
+    for object in objects {
+        defined.extend(object.symbols.defined.iter().cloned());
+    }
+    let mut needed: SmallMap<&str, &Path> = SmallMap::default();
     for object in objects {
         findings.extend(objects::faults(
             &object.source,
@@ -32,34 +35,38 @@ pub fn verify(config: &Config, libraries: &[Linked], objects: &[Object]) -> Vec<
             .symbols
             .needed
             .iter()
-            .filter(|it| !defined.contains(it))
+            .filter(|it| !defined.contains(*it))
         {
             if name.starts_with(DEVICE_LINK_PREFIX) {
                 findings.push(objects::missing_device_link(&object.source, name));
             } else {
-                needed.entry(name).or_insert(&object.source);
+                needed.get_or_insert(name, || &object.source);
             }
         }
     }
 
     let is_offered = |name: &str| libraries.iter().any(|it| it.linker.exports.contains(name));
-    let mut unoffered: BTreeMap<&str, BTreeMap<&str, &Path>> = BTreeMap::new();
-    for (&name, &source) in needed.iter().filter(|(name, _)| !is_offered(name)) {
+    let mut unoffered: SmallMap<&str, SmallMap<&str, &Path>> = SmallMap::default();
+    for &(name, source) in needed.iter().filter(|(name, _)| !is_offered(name)) {
         if let Some(library) = owner(config, libraries, name) {
-            unoffered.entry(library).or_default().insert(name, source);
+            unoffered
+                .get_or_insert(library, SmallMap::default)
+                .insert(name, source);
         }
     }
     for linked in libraries {
         let mut missing = unoffered
-            .remove(linked.linker.base_name())
+            .remove(&linked.linker.base_name())
             .unwrap_or_default();
         let sides = linked.sides(&config.toolkit);
         for (consumer, library) in sides.files() {
             // What the linker's file lacks is said once; the loader's must have what was linked.
             let mut lacking = std::mem::take(&mut missing);
-            lacking.extend(needed.iter().filter(|(name, _)| {
-                linked.linker.exports.contains(**name) && !library.exports.contains(**name)
-            }));
+            for &(name, source) in needed.iter() {
+                if linked.linker.exports.contains(name) && !library.exports.contains(name) {
+                    lacking.insert(name, source);
+                }
+            }
             if !lacking.is_empty() {
                 let finding = objects::unresolved(&lacking, library, consumer.name());
                 findings.push(
@@ -75,7 +82,7 @@ pub fn verify(config: &Config, libraries: &[Linked], objects: &[Object]) -> Vec<
         }
     }
     // After `.cudart("none")` the script has said that the runtime is not its concern.
-    unoffered.remove(RUNTIME);
+    unoffered.remove(&RUNTIME);
     findings.extend(
         unoffered
             .iter()

@@ -1,6 +1,5 @@
 //! For a project that keeps its own `cc::Build`: our choices going in, and its objects verified coming out.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -11,6 +10,7 @@ use super::product::Product;
 use super::verify::Object;
 use super::{Artifacts, Config, Error, choose, library, quoting, run};
 use crate::judge::objects;
+use crate::model::small::SmallSet;
 use crate::model::{Code, Finding, Release, text};
 use crate::observe::{Env, Watch, files};
 use crate::read::entry::digest;
@@ -150,7 +150,7 @@ fn read_object(
     env: &Env,
     package: &Package,
     typed: &Path,
-) -> Result<(Object, BTreeSet<Release>), Finding> {
+) -> Result<(Object, SmallSet<Release>), Finding> {
     let places = [&package.out_dir, &package.folder].map(|it| it.join(typed));
     let refuse = |reason: String| {
         let message = format!("cannot verify {}: {reason}", typed.display());

@@ -1,8 +1,7 @@
 //! Choosing targets: from what was asked for or detected, what the code supports and what nvcc has.
 
-use std::collections::BTreeMap;
-
 use super::toolkit::how_to_get;
+use crate::model::small::SmallMap;
 use crate::model::{
     Arch, Capability, Code, Finding, Gpu, Release, Request, Suffix, Support, Targets, known, order,
     text,
@@ -187,7 +186,7 @@ impl Choice<'_> {
     /// Machine code for every architecture, or for the first of each major; PTX for the newest.
     fn add_broad(&mut self, all: bool) {
         let buildable = self.buildable();
-        let mut firsts: BTreeMap<u32, Arch> = BTreeMap::new();
+        let mut firsts: SmallMap<u32, Arch> = SmallMap::default();
         // A Tegra's code runs on no other GPU, so it stands for its major only if nothing else can.
         let (tegras, others): (Vec<Arch>, Vec<Arch>) =
             buildable.iter().partition(|it| it.capability.is_tegra());
@@ -196,7 +195,7 @@ impl Choice<'_> {
             .chain(tegras)
             .filter(|it| it.suffix != Suffix::Specific)
         {
-            firsts.entry(arch.capability.major).or_insert(arch);
+            firsts.get_or_insert(arch.capability.major, || arch);
         }
         let is_listed = |arch: &Arch| {
             self.facts
@@ -207,14 +206,14 @@ impl Choice<'_> {
         let chosen: Vec<Arch> = buildable
             .into_iter()
             .filter(|it| all || is_listed(it))
-            .chain(firsts.into_values())
+            .chain(firsts.iter().map(|(_, arch)| *arch))
             .collect();
         let newest = chosen
             .iter()
             .filter(|it| it.suffix != Suffix::Specific)
             .max();
-        self.targets.ptx.extend(newest);
-        self.targets.sass.extend(&chosen);
+        self.targets.ptx.extend(newest.copied());
+        self.targets.sass.extend(chosen.clone());
 
         let mut majors: Vec<&Capability> = self.facts.capabilities.iter().collect();
         majors.dedup_by_key(|it| it.major);

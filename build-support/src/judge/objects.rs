@@ -1,10 +1,10 @@
 //! Real objects against the platform and the libraries that they are about to be linked with.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::history;
 use super::toolkit::how_to_get;
+use crate::model::small::SmallMap;
 use crate::model::{Code, Finding, Release, text};
 use crate::observe::library::{Library, RUNTIME};
 use crate::observe::toolkit::Toolkit;
@@ -73,8 +73,8 @@ pub fn missing_device_link(source: &Path, symbol: &str) -> Finding {
 
 /// `unresolved-symbol`. `missing` gives the first source that needs each symbol, and `consumer` is who
 /// takes the library, as in "the linker". The caller adds the remedies.
-pub fn unresolved(missing: &BTreeMap<&str, &Path>, library: &Library, consumer: &str) -> Finding {
-    let names = text::join(missing.keys().map(|name| format!("`{name}`")), ", ");
+pub fn unresolved(missing: &SmallMap<&str, &Path>, library: &Library, consumer: &str) -> Finding {
+    let names = text::join(missing.iter().map(|(name, _)| format!("`{name}`")), ", ");
     let message = match library.release {
         Some(release) => {
             format!("the CUDA {release} runtime that {consumer} would take lacks {names}")
@@ -96,7 +96,7 @@ pub fn unresolved(missing: &BTreeMap<&str, &Path>, library: &Library, consumer: 
 }
 
 /// A warning, since the script or another crate may link the library by itself.
-pub fn not_linked(library: &str, needed: &BTreeMap<&str, &Path>) -> Finding {
+pub fn not_linked(library: &str, needed: &SmallMap<&str, &Path>) -> Finding {
     let message = format!("the code calls lib{library}, which this build does not link or verify");
     let notes = needed.iter().take(3);
     Finding::warning(Code::UnresolvedSymbol, message)

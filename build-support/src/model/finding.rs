@@ -130,7 +130,9 @@ impl Finding {
     }
 
     pub(crate) fn with_notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
-        self.0.notes.extend(notes);
+        for note in notes {
+            self.0.notes.push(note);
+        }
         self
     }
 
@@ -140,7 +142,9 @@ impl Finding {
     }
 
     pub(crate) fn with_remedies(mut self, remedies: impl IntoIterator<Item = String>) -> Self {
-        self.0.remedies.extend(remedies);
+        for remedy in remedies {
+            self.0.remedies.push(remedy);
+        }
         self
     }
 

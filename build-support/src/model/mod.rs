@@ -10,6 +10,7 @@ pub mod known;
 pub mod order;
 mod policy;
 mod release;
+pub mod small;
 mod support;
 mod targets;
 pub mod text;

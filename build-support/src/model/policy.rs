@@ -1,7 +1,6 @@
 //! Which findings the user lets pass, and which they make fatal.
 
-use std::collections::BTreeMap;
-
+use super::small::SmallMap;
 use super::{Code, Finding, Level, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +12,7 @@ enum Ruling {
 /// Allowed and denied codes. A code's own ruling beats that for `warnings`; otherwise the later wins.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    codes: BTreeMap<Code, Ruling>,
+    codes: SmallMap<Code, Ruling>,
     warnings: Option<Ruling>,
 }
 

@@ -1,8 +1,8 @@
 //! Target lists, in every spelling that other tools have taught people.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
+use super::small::SmallSet;
 use super::{Arch, Capability, Suffix, text};
 
 /// The machine code and PTX that a build produces.
@@ -10,8 +10,8 @@ use super::{Arch, Capability, Suffix, text};
 /// It displays as `8.0;9.0+PTX`, which [`Build::archs`](crate::Build::archs) reads back.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Targets {
-    pub(crate) sass: BTreeSet<Arch>,
-    pub(crate) ptx: BTreeSet<Arch>,
+    pub(crate) sass: SmallSet<Arch>,
+    pub(crate) ptx: SmallSet<Arch>,
 }
 
 /// The code that a GPU would run.
@@ -41,7 +41,9 @@ impl Targets {
 
     /// Each architecture once, lowest first.
     pub(crate) fn archs(&self) -> impl Iterator<Item = Arch> + '_ {
-        self.sass.union(&self.ptx).copied()
+        let mut all = self.sass.clone();
+        all.extend(self.ptx.to_vec());
+        all.into_vec().into_iter()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -49,8 +51,8 @@ impl Targets {
     }
 
     pub(crate) fn extend(&mut self, other: &Self) {
-        self.sass.extend(&other.sass);
-        self.ptx.extend(&other.ptx);
+        self.sass.extend(other.sass.to_vec());
+        self.ptx.extend(other.ptx.to_vec());
     }
 
     /// What the driver would pick for `gpu`: machine code before PTX, and the closest of each.

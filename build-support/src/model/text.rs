@@ -36,13 +36,14 @@ pub fn leading_number(text: &str) -> Option<u32> {
 pub fn suggestion<'a>(typed: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     let typed = typed.to_ascii_lowercase();
     let tolerance = (typed.chars().count() / 3).clamp(1, 3);
-    choices
-        .into_iter()
-        .map(|choice| (distance(&typed, &choice.to_ascii_lowercase()), choice))
-        .filter(|&(distance, _)| distance <= tolerance)
-        .min_by_key(|&(distance, _)| distance)
-        .map(|(_, choice)| format!("; did you mean `{choice}`?"))
-        .unwrap_or_default()
+    let (mut least, mut words) = (tolerance + 1, String::new());
+    for choice in choices {
+        let distance = distance(&typed, &choice.to_ascii_lowercase());
+        if distance < least {
+            (least, words) = (distance, format!("; did you mean `{choice}`?"));
+        }
+    }
+    words
 }
 
 /// How many insertions, removals, replacements and swaps of neighbours turn `a` into `b`.
@@ -100,8 +101,12 @@ pub fn shell_word(text: impl Display) -> String {
 
 /// The items, with `separator` between them.
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    items.join(separator)
+    // A plain loop, as this is compiled anew for each of its many callers.
+    let mut texts = Vec::new();
+    for item in items {
+        texts.push(item.to_string());
+    }
+    texts.join(separator)
 }
 
 #[cfg(test)]

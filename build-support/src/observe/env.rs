@@ -3,7 +3,7 @@
 //! Whatever is read through an [`Env`] is something that the result depends on, so a build script
 //! hands that list to Cargo.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
+use crate::model::small::SmallMap;
 use crate::model::{Code, Finding, Policy, order, text};
 
 /// Stands in for `/` where the usual system places are searched, so that tests see no real toolkit.
@@ -86,7 +87,7 @@ pub enum Watch {
 
 #[derive(Debug)]
 pub struct Env {
-    vars: BTreeMap<OsString, OsString>,
+    vars: SmallMap<OsString, OsString>,
     cwd: PathBuf,
     read: Mutex<BTreeSet<String>>,
     watched: Mutex<Vec<Watch>>,
@@ -109,12 +110,12 @@ impl Env {
     }
 
     pub fn new(vars: impl IntoIterator<Item = (OsString, OsString)>, cwd: PathBuf) -> Self {
-        let vars = vars
-            .into_iter()
-            .map(|(name, value)| (Self::key(&name), value))
-            .collect();
+        let mut map = SmallMap::default();
+        for (name, value) in vars {
+            map.insert(Self::key(&name), value);
+        }
         Self {
-            vars,
+            vars: map,
             cwd,
             read: Mutex::default(),
             watched: Mutex::default(),
@@ -124,7 +125,7 @@ impl Env {
     /// A copy in another folder, with these variables set; an empty value unsets one.
     pub fn with(&self, vars: &[(&str, &OsStr)], cwd: &Path) -> Self {
         let changed = vars.iter().map(|(name, value)| (name.into(), value.into()));
-        Self::new(self.vars.clone().into_iter().chain(changed), cwd.to_owned())
+        Self::new(self.vars.iter().cloned().chain(changed), cwd.to_owned())
     }
 
     /// Windows ignores the case of a variable's name.
@@ -161,7 +162,7 @@ impl Env {
 
     /// The names of the variables that are set.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.vars.keys().filter_map(|name| name.to_str())
+        self.vars.iter().filter_map(|(name, _)| name.to_str())
     }
 
     /// The folders in a variable such as `PATH`.
@@ -264,7 +265,7 @@ impl Env {
         let mut command = Command::new(program);
         command
             .env_clear()
-            .envs(&self.vars)
+            .envs(self.vars.iter().map(|(name, value)| (name, value)))
             .current_dir(&self.cwd)
             .stdin(Stdio::null());
         command

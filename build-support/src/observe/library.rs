@@ -126,12 +126,9 @@ impl Library {
             dynamic: elf::Dynamic::parse(&bytes)?,
             bytes,
         };
-        self.exports = image
-            .symbols()
-            .exports()
-            .into_iter()
-            .map(str::to_owned)
-            .collect();
+        for name in image.symbols().exports() {
+            self.exports.insert(name.to_owned());
+        }
         if self.name == RUNTIME {
             self.release = image.runtime_release();
         }

@@ -20,7 +20,10 @@ pub fn is_name(name: &str) -> bool {
 ///
 /// `None` if there is no such constant, or if there are several that differ.
 pub fn release(bytes: &[u8]) -> Option<Release> {
-    sole(x86_64(bytes).chain(aarch64(bytes)))
+    let mut stores = Vec::new();
+    x86_64(bytes, &mut stores);
+    aarch64(bytes, &mut stores);
+    sole(stores)
 }
 
 /// The release of the runtime inside a program or library of any size, if there is one.
@@ -31,42 +34,47 @@ pub fn contained(file: &[u8]) -> Option<Release> {
     let sections = elf::sections(file).ok()?;
     let mut constants = sections.iter().filter(|it| it.name.starts_with(b".rodata"));
     constants.find_map(|section| find(section.data, MESSAGE))?;
-    let code = || sections.iter().filter(|it| it.is_code).map(|it| it.data);
-    if elf::identify(file) == Some(elf::Identity::Linked(elf::Machine::AARCH64)) {
-        return sole(code().flat_map(aarch64));
+    let is_arm = elf::identify(file) == Some(elf::Identity::Linked(elf::Machine::AARCH64));
+    let find_stores = if is_arm { aarch64 } else { x86_64 };
+    let mut stores = Vec::new();
+    for section in sections.iter().filter(|it| it.is_code) {
+        find_stores(section.data, &mut stores);
     }
-    let mut stores: Vec<u32> = code().flat_map(x86_64).collect();
+    if is_arm {
+        return sole(stores);
+    }
     order::sort(&mut stores);
     let repeated = stores.windows(2).filter(|pair| pair[0] == pair[1]);
-    sole(repeated.map(|pair| pair[0]))
+    sole(repeated.map(|pair| pair[0]).collect())
 }
 
-fn sole(numbers: impl Iterator<Item = u32>) -> Option<Release> {
-    let mut found = numbers.filter_map(Release::from_number);
+fn sole(numbers: Vec<u32>) -> Option<Release> {
+    let mut found = numbers.into_iter().filter_map(Release::from_number);
     let first = found.next()?;
     found.all(|other| other == first).then_some(first)
 }
 
 /// The operands of `mov dword ptr [rdi], imm32` where the function then returns: `xor eax, eax`
 /// (or `al`), or `pop rbp; ret`.
-fn x86_64(bytes: &[u8]) -> impl Iterator<Item = u32> + '_ {
-    let returns = |at: &usize| {
-        let next = bytes.get(at + 6..at + 8);
-        matches!(next, Some([0x30 | 0x31, 0xc0] | [0x5d, 0xc3]))
-    };
-    let stores = find_all(bytes, &[0xc7, 0x07]).filter(returns);
-    stores.filter_map(|at| u32_at(bytes, at + 2))
+fn x86_64(bytes: &[u8], stores: &mut Vec<u32>) {
+    for at in find_all(bytes, &[0xc7, 0x07]) {
+        if let Some([0x30 | 0x31, 0xc0] | [0x5d, 0xc3]) = bytes.get(at + 6..at + 8) {
+            stores.extend(u32_at(bytes, at + 2));
+        }
+    }
 }
 
 /// The operands of `mov w2, #imm16` before `mov w0, #0; str w2, [x1]; ret`.
-fn aarch64(bytes: &[u8]) -> impl Iterator<Item = u32> + '_ {
+fn aarch64(bytes: &[u8], stores: &mut Vec<u32>) {
     const STORE_AND_RETURN: &[u8] = b"\x00\x00\x80\x52\x22\x00\x00\xb9\xc0\x03\x5f\xd6";
     const MOV_W2: u32 = 0x5280_0002;
     const OPERAND: u32 = 0xffff << 5;
-    find_all(bytes, STORE_AND_RETURN)
-        .filter_map(|at| u32_at(bytes, at.checked_sub(4)?))
-        .filter(|word| word & !OPERAND == MOV_W2)
-        .map(|word| (word & OPERAND) >> 5)
+    for at in find_all(bytes, STORE_AND_RETURN) {
+        match at.checked_sub(4).and_then(|before| u32_at(bytes, before)) {
+            Some(word) if word & !OPERAND == MOV_W2 => stores.push((word & OPERAND) >> 5),
+            _ => {}
+        }
+    }
 }
 
 #[cfg(test)]

@@ -68,5 +68,9 @@ pub fn exports(dll: &[u8]) -> Option<BTreeSet<String>> {
         let name = string_at(dll, offset_of(number(names + 4 * index)?)?)?;
         Some(String::from_utf8_lossy(name).into_owned())
     };
-    (0..count).map(name).collect()
+    let mut exports = BTreeSet::new();
+    for index in 0..count {
+        exports.insert(name(index)?);
+    }
+    Some(exports)
 }

@@ -9,7 +9,6 @@ mod search;
 mod system;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,6 +16,7 @@ use std::rc::Rc;
 
 use super::file::Bytes;
 use super::{Env, Watch};
+use crate::model::small::SmallMap;
 use crate::read::elf::{self, Dynamic, Identity, Machine};
 pub use image::Image;
 pub use process::{FileId, Loaded, Missing, Process, Visibility};
@@ -86,8 +86,8 @@ pub struct Loader<'a> {
     library_path: Vec<u8>,
     left_out: Vec<PathBuf>,
     preloads: Vec<String>,
-    subfolders: RefCell<BTreeMap<OsString, Vec<PathBuf>>>,
-    images: RefCell<BTreeMap<OsString, Rc<Image>>>,
+    subfolders: RefCell<SmallMap<OsString, Vec<PathBuf>>>,
+    images: RefCell<SmallMap<OsString, Rc<Image>>>,
 }
 
 impl<'a> Loader<'a> {

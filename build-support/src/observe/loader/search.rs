@@ -197,7 +197,7 @@ impl Loader<'_> {
     /// Those that exist of `folder` and its subfolders for this processor, best first.
     fn subfolders(&self, folder: &Path) -> Vec<PathBuf> {
         let mut known = self.subfolders.borrow_mut();
-        let existing = known.entry(folder.into()).or_insert_with(|| {
+        let existing = known.get_or_insert(folder.into(), || {
             let all = self.system.subfolders.iter().map(|it| folder.join(it));
             all.filter(|it| self.root.exists(it)).collect()
         });

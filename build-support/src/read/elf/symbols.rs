@@ -8,6 +8,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use super::Machine;
+use crate::model::small::SmallMap;
 use crate::read::{string_at, u16_at, u32_at, u64_at};
 
 const SYMBOL_SIZE: usize = 24;
@@ -58,7 +59,7 @@ pub struct Symbols<'a> {
     tables: &'a Tables,
     machine: Machine,
     /// The versions that the file defines, by index. The file's own name has none.
-    versions: BTreeMap<u16, &'a [u8]>,
+    versions: SmallMap<u16, &'a [u8]>,
 }
 
 struct Entry {
@@ -83,7 +84,7 @@ impl<'a> Symbols<'a> {
             bytes,
             tables,
             machine,
-            versions: BTreeMap::new(),
+            versions: SmallMap::default(),
         };
         let table = symbols.table(&tables.version_definitions);
         for at in records(table, 0, 16) {
@@ -134,7 +135,7 @@ impl<'a> Symbols<'a> {
 
     /// The versions that the file defines, such as `libcudart.so.12` or `GLIBC_2.34`.
     pub fn versions(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.versions.values().copied()
+        self.versions.iter().map(|(_, name)| *name)
     }
 
     pub fn has_versions(&self) -> bool {
