@@ -55,6 +55,30 @@ fn a_library_is_found_in_each_layout_and_loads_under_cargo() {
 }
 
 #[test]
+fn a_hosts_own_library_is_taken_whatever_the_toolkit_and_the_loader_have() {
+    let (mut sandbox, toolkit) = Sandbox::with_stand_in("12.9");
+    let wheels = sandbox.root.join("site/nvidia");
+    let folder = wheels.join("cuda_runtime/lib");
+    let runtime = stand_in::shared_runtime(&folder, "12.9", &stand_in::EXPORTS);
+    let hosts = cublas(&wheels.join("cublas/lib"), 12, "cublasCreate_v2");
+    let (host, run_path) = (
+        sandbox.root.join("host"),
+        format!("-Wl,-rpath,{}", folder.display()),
+    );
+    let libraries = [runtime.to_str().unwrap(), hosts.to_str().unwrap()];
+    let args = ["-Wl,--no-as-needed", &run_path, libraries[0], libraries[1]];
+    stand_in::gcc("int main(void) {}", &host, &args);
+
+    cublas(&toolkit.root.join("lib64"), 12, "cublasOther");
+    cublas(&sandbox.root.join("system/usr/lib"), 12, "cublasOther");
+    sandbox.set("CUDALOCK_HOST", host);
+    let script = sandbox
+        .write("k.cu", CALLS_CUBLAS)
+        .compile(&["library=cublas"]);
+    script.succeeded().never_says("warning");
+}
+
+#[test]
 fn a_library_that_the_toolkit_lacks_is_named_with_a_remedy() {
     let sandbox = Sandbox::with(&real::nvcc_13(), "");
     for (name, words) in [

@@ -1,6 +1,6 @@
 //! The runtime and CUDA's other libraries, as a build judges them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::runtime::{self, Side};
 use super::toolkit::how_to_get;
@@ -182,7 +182,7 @@ fn package(toolkit: &Toolkit, name: &str) -> String {
     }
 }
 
-pub fn not_found(toolkit: &Toolkit, name: &str, shared: bool, folders: &[&Path]) -> Finding {
+pub fn not_found(toolkit: &Toolkit, name: &str, shared: bool, folders: &[PathBuf]) -> Finding {
     let kind = if shared { "shared" } else { "static" };
     let base = name.trim_end_matches("_static");
     let hint = if KNOWN.contains(&base) || base == RUNTIME {

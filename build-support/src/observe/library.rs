@@ -231,18 +231,28 @@ pub fn folders_of(folder: &Path, platform: &Platform) -> Vec<PathBuf> {
     std::iter::once(folder.to_owned()).chain(below).collect()
 }
 
+/// The library folders of the wheels in an `nvidia` folder of `site-packages`.
+fn in_wheels(nvidia: &Path) -> Vec<PathBuf> {
+    [
+        files::glob(nvidia, "*/lib/x64"),
+        files::glob(nvidia, "*/lib"),
+    ]
+    .concat()
+}
+
+/// The folder of a runtime, and if that is a wheel's, those of the wheels that were installed with it.
+pub fn neighbouring(runtime: &Path) -> Vec<PathBuf> {
+    let folder = files::real(runtime.parent().unwrap_or(runtime));
+    let nvidia = folder.ancestors().take(4).find(|it| it.ends_with("nvidia"));
+    let wheels = nvidia.map(in_wheels).unwrap_or_default();
+    files::existing_folders([folder].into_iter().chain(wheels))
+}
+
 /// Where libraries that a toolkit lacks may be, with words for each place.
 pub fn elsewhere(env: &Env, platform: &Platform, toolkit_root: &Path) -> Vec<(PathBuf, String)> {
     let mut places = Vec::new();
     let mut add = |folders: Vec<PathBuf>, how: &str| {
         places.extend(folders.into_iter().map(|it| (it, how.to_owned())))
-    };
-    let in_wheels = |nvidia: &Path| {
-        [
-            files::glob(nvidia, "*/lib/x64"),
-            files::glob(nvidia, "*/lib"),
-        ]
-        .concat()
     };
     // Before 13, and for cuDNN and NCCL, each library is a wheel with a folder of its own.
     let wheels = toolkit_root

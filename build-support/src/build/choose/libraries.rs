@@ -205,9 +205,13 @@ pub(super) fn choose(
     findings: &mut Findings,
 ) -> Vec<Linked> {
     let Context { env, platform, .. } = context;
-    let beside = runtime.path().and_then(Path::parent).map(Path::to_owned);
+    let beside = runtime
+        .path()
+        .map(library::neighbouring)
+        .unwrap_or_default();
+    let has_host = matches!(runtime, Wanted::Fixed(_, Some(_)));
     let look_for = |name: &str, shared| {
-        let found = find(env, platform, toolkit, beside.as_deref(), name, shared);
+        let found = find(env, platform, toolkit, &beside, name, shared);
         found.or_else(|finding| {
             let compiler = host_compiler.filter(|_| name == DRIVER && !platform.is_windows());
             let stub = compiler.and_then(|it| driver_stub::make(context, toolkit, it));
@@ -252,6 +256,8 @@ pub(super) fn choose(
         }
         let loaded = match hosts.filter(|_| linked.linker.shared) {
             Some(hosts) => Some(*hosts),
+            // The host brings these itself, wherever the loader would look.
+            None if has_host && beside.iter().any(|it| linked.linker.path.starts_with(it)) => None,
             None => at_run_time(context, &linked.linker, findings),
         };
         let real = |it: &Library| it.loadable.as_deref().map(files::real);
@@ -276,13 +282,13 @@ impl Linked {
 /// The static library that device code needs in order to launch kernels itself.
 pub fn device_runtime(env: &Env, config: &Config) -> Result<Linked, Finding> {
     // It goes with nvcc. But a toolkit may hold nothing for the target, whose runtime then brings it.
-    let beside = config.cudart().and_then(Path::parent);
-    let beside = beside.filter(|_| config.platform.is_cross());
+    let runtime = config.cudart().filter(|_| config.platform.is_cross());
+    let beside = runtime.map(library::neighbouring).unwrap_or_default();
     let linker = find(
         env,
         &config.platform,
         &config.toolkit,
-        beside,
+        &beside,
         "cudadevrt",
         false,
     )?;
@@ -297,7 +303,7 @@ fn find(
     env: &Env,
     platform: &Platform,
     toolkit: &Toolkit,
-    beside: Option<&Path>,
+    beside: &[PathBuf],
     name: &str,
     shared: bool,
 ) -> Result<Library, Finding> {
@@ -308,7 +314,11 @@ fn find(
         return Err(Setting::new(".library()", name).refuse(Code::LibraryNotFound, reason));
     }
     let mut places: Vec<(PathBuf, String)> = Vec::new();
-    places.extend(beside.map(|it| (it.to_owned(), "found beside the runtime".to_owned())));
+    places.extend(
+        beside
+            .iter()
+            .map(|it| (it.to_owned(), "found beside the runtime".to_owned())),
+    );
     if name == DRIVER {
         places.extend(toolkit.lib_dirs.iter().map(|it| {
             (
@@ -347,8 +357,7 @@ fn find(
         look(&elsewhere)
     });
     found.or(for_another_machine.map(Ok)).unwrap_or_else(|| {
-        let folders = places.iter().map(|(it, _)| it.as_path());
-        let folders: Vec<&Path> = folders.filter(|it| it.is_dir()).collect();
+        let folders = files::existing_folders(places.into_iter().map(|(it, _)| it));
         Err(judge::not_found(toolkit, name, shared, &folders))
     })
 }
