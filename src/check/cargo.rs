@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use cudalock::Finding;
 use cudalock::internal::gate::refusal;
 use cudalock::internal::gate::workspace::{self, Script};
-use cudalock::internal::observe::Env;
+use cudalock::internal::observe::{Env, platform};
 use serde_json::Value;
 
 use super::manifest;
@@ -304,10 +304,7 @@ impl Build {
         for run in &graph.script_runs {
             // `OUT_DIR` is `<profile>/build/<package>/out`, and Cargo adds only what is in `<profile>`.
             let out_dir = Path::new(text(run, "out_dir"));
-            let profile = out_dir
-                .ancestors()
-                .find(|it| it.ends_with("build"))
-                .and_then(Path::parent);
+            let profile = platform::profile_folder(out_dir);
             let paths = items(run, "linked_paths").filter_map(Value::as_str);
             let folders = paths.map(|it| {
                 Path::new(

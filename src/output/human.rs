@@ -1,18 +1,13 @@
 //! Text for people.
 
 use anstyle::{AnsiColor, Style};
-use cudalock::internal::model::text;
+pub use cudalock::internal::model::text::safe;
 use cudalock::{Finding, Level};
 
 use super::{Report, Status};
 
 pub const BOLD: Style = Style::new().bold();
 const RED: Style = AnsiColor::Red.on_default().bold();
-
-/// Text from a file or a user, made harmless to a terminal and to a CI runner that reads the log.
-pub fn safe(text: impl std::fmt::Display) -> String {
-    text::printable(&text.to_string()).replace("##[", "## [")
-}
 
 /// A finding as it displays, with its first line in colour.
 pub fn finding(finding: &Finding) -> String {

@@ -4,13 +4,9 @@
 //! note inside each object survives garbage collection, LTO and `strip`.
 
 use crate::model::text;
-use crate::read::stamp::{NOTE_TYPE, OWNER, SECTION, Stamp};
+use crate::read::stamp::{GUARD, NOTE_TYPE, OWNER, SECTION, Stamp};
 
 pub const HEADER: &str = "cudalock_stamp.h";
-
-/// Every object defines this, in a COMDAT group named for its release. The linker keeps one copy of
-/// each group, so with two releases in one binary it meets the symbol twice, and prints its name.
-const GUARD: &str = "cudalock_error_crates_were_built_by_different_CUDA_major_releases";
 
 pub fn header(stamp: &Stamp) -> String {
     let description = stamp.encode();

@@ -7,9 +7,7 @@ use super::refusal;
 use crate::judge::gate::crates::{self, Built};
 use crate::model::{Code, Finding};
 use crate::read::record::{self, Record};
-
-/// The symbol on which the link of two majors fails.
-const TWO_MAJORS: &str = "cudalock_error_crates_were_built_by_different_CUDA_major_releases";
+use crate::read::stamp::GUARD;
 
 /// A package whose build script used cudalock.
 pub struct Script {
@@ -60,7 +58,7 @@ pub fn crates_of(binary: &str, manifest: &Path, scripts: &[&Script], log: &str) 
         );
     }
     // A dependency that is never used is not linked, so it is the linker's word that counts.
-    let mixed = crates::mixed_majors(binary, manifest, &built).filter(|_| log.contains(TWO_MAJORS));
+    let mixed = crates::mixed_majors(binary, manifest, &built).filter(|_| log.contains(GUARD));
     mixed.or_else(|| crates::several_runtimes(binary, manifest, &built))
 }
 

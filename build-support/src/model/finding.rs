@@ -3,7 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{Code, text};
+use super::Code;
+use super::text::safe;
 
 /// How much a [`Finding`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -162,9 +163,7 @@ impl From<anyhow::Error> for Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // CI runners act on `::` at the start of a line, and on `##[` anywhere in one. Every line
-        // here starts with text of ours.
-        let safe = |line: &str| text::printable(line).replace("##[", "## [");
+        // Every line starts with text of ours, so none can be taken for a command.
         write!(
             f,
             "{}[{}]: {}",

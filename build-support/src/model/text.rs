@@ -88,6 +88,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(line)
 }
 
+/// Text from a file or a user, made harmless to a terminal and to a CI runner that reads the log.
+///
+/// Runners act on `##[` anywhere in a line. They also act on `::` at its start, which is the caller's.
+pub fn safe(text: impl Display) -> String {
+    printable(&text.to_string()).replace("##[", "## [")
+}
+
 /// `text` as one word of a POSIX shell, for remedies that are meant to be pasted.
 pub fn shell_word(text: impl Display) -> String {
     let text = text.to_string();

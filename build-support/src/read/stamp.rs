@@ -13,6 +13,10 @@ pub const OWNER: &str = "cudalock";
 pub const NOTE_TYPE: u32 = 1;
 const FORMAT: u32 = 1;
 
+/// Every object defines this, in a COMDAT group named for its release. The linker keeps one copy of
+/// each group, so with two releases in one binary it meets the symbol twice, and prints its name.
+pub const GUARD: &str = "cudalock_error_crates_were_built_by_different_CUDA_major_releases";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub nvcc: Release,

@@ -176,7 +176,7 @@ impl Log {
     }
 
     pub fn say(&self, message: fmt::Arguments) {
-        let message = text::printable(&message.to_string()).replace("##[", "## [");
+        let message = text::safe(message);
         match self {
             Self::Silent => {}
             Self::Stderr => eprintln!("cudalock: {message}"),

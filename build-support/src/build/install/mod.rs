@@ -31,7 +31,7 @@ pub enum Progress {
 
 impl Progress {
     pub fn say(self, message: &str) {
-        let message = text::printable(message);
+        let message = text::safe(message);
         eprintln!("cudalock: {message}");
         if self == Self::BuildScript
             && let Ok(mut terminal) = File::options().write(true).open("/dev/tty")
