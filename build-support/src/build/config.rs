@@ -111,10 +111,14 @@ impl Config {
         } else {
             "-isystem"
         };
-        let flags = folders.iter().map(|it| format!("{option}{}", it.display()));
+        let mut flags = Vec::new();
+        for folder in folders {
+            flags.extend(quoting::for_host_compiler(&format!(
+                "{option}{}",
+                folder.display()
+            )));
+        }
         flags
-            .flat_map(|it| quoting::for_host_compiler(&it))
-            .collect()
     }
 
     pub(crate) fn runtime(&self) -> Option<&Linked> {

@@ -91,11 +91,10 @@ fn variables(tool: &cc::Tool) -> Vec<(OsString, OsString)> {
 impl HostFlags {
     pub fn of(env: &Env, config: &Config, package: &Package) -> Result<Self> {
         let mut given = Vec::new();
-        for name in ["CXXFLAGS", "CPPFLAGS"]
-            .iter()
-            .flat_map(|it| config.platform.cc_variables(it))
-        {
-            given.extend(env.raw(&name).map(|it| it.to_string_lossy()));
+        for kind in ["CXXFLAGS", "CPPFLAGS"] {
+            for name in config.platform.cc_variables(kind) {
+                given.extend(env.raw(&name).map(|it| it.to_string_lossy()));
+            }
         }
         let mut build = cc_build(config, package);
         let tool = build
@@ -113,7 +112,9 @@ impl HostFlags {
             // cc sets up MSVC's variables only for a compiler that it found by itself.
             let installed = cc::windows_registry::find_tool(&config.platform.target, "cl.exe");
             let installed = installed.filter(|it| it.path() == config.compiler.path);
-            flags.env.extend(installed.iter().flat_map(variables));
+            flags
+                .env
+                .extend(installed.as_ref().map_or(Vec::new(), variables));
             if config.release() >= Release::new(13, 2) {
                 // From here on CUB and Thrust refuse the traditional preprocessor.
                 flags.plain.push("/Zc:preprocessor".to_owned());
@@ -144,9 +145,7 @@ impl HostFlags {
     }
 
     /// As nvcc takes them.
-    pub fn for_nvcc(&self) -> impl Iterator<Item = String> + '_ {
-        self.plain
-            .iter()
-            .flat_map(|arg| quoting::for_host_compiler(arg))
+    pub fn for_nvcc(&self) -> Vec<String> {
+        quoting::all_for_host_compiler(&self.plain)
     }
 }

@@ -89,20 +89,22 @@ fn for_loader(folder: &Path, library: &Library) -> io::Result<Option<PathBuf>> {
     link_to(&real, &folder.join(soname))?;
     // Through a link, `$ORIGIN` is the link's folder. So its neighbours come too: cuBLAS needs
     // cuBLASLt, and NVRTC opens its built-ins.
-    let needed = library
-        .needed
-        .iter()
-        .filter(|it| it.starts_with("libcu") || it.starts_with("libnv"));
-    let needed = needed
-        .filter(|it| !it.contains(std::path::is_separator) && !it.starts_with("libcuda."))
-        .map(|it| home.join(it));
-    let opened = files::glob(home, &format!("lib{}-builtins.so.*", library.name));
-    let dlls = [
+    let mut neighbours = Vec::new();
+    for name in &library.needed {
+        let is_nvidias = name.starts_with("libcu") || name.starts_with("libnv");
+        if is_nvidias && !name.contains(std::path::is_separator) && !name.starts_with("libcuda.") {
+            neighbours.push(home.join(name));
+        }
+    }
+    for pattern in [
+        format!("lib{}-builtins.so.*", library.name),
         format!("{}Lt64_*.dll", library.name),
         format!("{}-builtins64_*.dll", library.name),
-    ];
-    let dlls = dlls.iter().flat_map(|pattern| files::glob(home, pattern));
-    for neighbour in needed.chain(opened).chain(dlls).filter(|it| it.is_file()) {
+    ] {
+        neighbours.extend(files::glob(home, &pattern));
+    }
+    neighbours.retain(|it| it.is_file());
+    for neighbour in neighbours {
         link_to(
             &files::real(&neighbour),
             &folder.join(files::name(&neighbour)),

@@ -126,10 +126,7 @@ impl<'a> Planner<'a> {
             .iter()
             .filter_map(|name| Some(format!("{name}={:?}", env.raw(name)?)));
         let environment = text::join(set, "\n");
-        let from_variables = ["CPATH", "CPLUS_INCLUDE_PATH"]
-            .iter()
-            .flat_map(|it| env.folders(it))
-            .collect();
+        let from_variables = [env.folders("CPATH"), env.folders("CPLUS_INCLUDE_PATH")].concat();
         Ok(Self {
             build,
             config,
@@ -315,14 +312,11 @@ impl<'a> Planner<'a> {
             targets.gencode_flags(),
         ]
         .concat();
-        let linker_flags = self
-            .config
-            .settings
-            .flags
-            .rest
-            .windows(2)
-            .filter(|it| it[0] == "-Xnvlink" || it[0] == "--nvlink-options");
-        args.extend(linker_flags.flatten().cloned());
+        for pair in self.config.settings.flags.rest.windows(2) {
+            if pair[0] == "-Xnvlink" || pair[0] == "--nvlink-options" {
+                args.extend_from_slice(pair);
+            }
+        }
         let key = self
             .key("device link", "o")
             .with(

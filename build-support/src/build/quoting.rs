@@ -25,6 +25,14 @@ pub fn for_host_compiler(arg: &str) -> [String; 2] {
     ["-Xcompiler".to_owned(), escaped]
 }
 
+pub fn all_for_host_compiler(args: &[String]) -> Vec<String> {
+    let mut all = Vec::new();
+    for arg in args {
+        all.extend(for_host_compiler(arg));
+    }
+    all
+}
+
 /// The arguments for a list of `-I` or `-D` flags. If any is more than nvcc can carry they all take the
 /// other way, to keep their order.
 pub fn for_preprocessor(args: Vec<String>) -> Vec<String> {
@@ -35,7 +43,7 @@ pub fn for_preprocessor(args: Vec<String>) -> Vec<String> {
     if cfg!(windows) || args.iter().all(survives) {
         return args;
     }
-    args.iter().flat_map(|arg| for_host_compiler(arg)).collect()
+    all_for_host_compiler(&args)
 }
 
 /// A path as nvcc's argument, or a refusal by name. `what` is its role, as in "the source".

@@ -171,40 +171,40 @@ fn runtime_of(config: &Config) -> Option<Choice> {
 }
 
 /// The values that dependencies with a `links` key gave for `DEP_<LINKS>_<key>`, with their `links`.
-fn from_dependencies<'a>(
-    env: &'a Env,
-    key: &'a str,
-) -> impl Iterator<Item = (String, &'a std::ffi::OsStr)> {
-    env.names().filter_map(move |name| {
+fn from_dependencies<'a>(env: &'a Env, key: &str) -> Vec<(String, &'a std::ffi::OsStr)> {
+    let (suffix, mut values) = (format!("_{key}"), Vec::new());
+    for name in env.names() {
         let links = name
-            .strip_prefix("DEP_")?
-            .strip_suffix(key)?
-            .strip_suffix('_')?;
-        Some((links.to_lowercase(), env.untracked(name)?))
-    })
+            .strip_prefix("DEP_")
+            .and_then(|it| it.strip_suffix(&suffix));
+        if let (Some(links), Some(value)) = (links, env.untracked(name)) {
+            values.push((links.to_lowercase(), value));
+        }
+    }
+    values
 }
 
 /// `multiple-runtimes`, as far as one script can see: its direct dependencies and its own other libraries.
 fn other_runtimes(env: &Env, own: &Choice) -> Vec<Finding> {
-    let dependencies = from_dependencies(env, "CUDA_RUNTIME").filter_map(|(links, value)| {
-        Some((
-            format!("the dependency that links `{links}`"),
-            Choice::parse(value.to_str()?)?,
-        ))
-    });
-    let earlier = report::runtimes().into_iter().map(|it| {
-        (
-            "another library of this build script".to_owned(),
-            Choice {
-                release: it.release,
-                shared: it.shared,
-            },
-        )
-    });
-    dependencies
-        .chain(earlier)
-        .filter_map(|(who, other)| crates::disagree(own, &who, &other))
-        .collect()
+    let mut findings = Vec::new();
+    for (links, value) in from_dependencies(env, "CUDA_RUNTIME") {
+        if let Some(other) = value.to_str().and_then(Choice::parse) {
+            let who = format!("the dependency that links `{links}`");
+            findings.extend(crates::disagree(own, &who, &other));
+        }
+    }
+    for earlier in report::runtimes() {
+        let other = Choice {
+            release: earlier.release,
+            shared: earlier.shared,
+        };
+        findings.extend(crates::disagree(
+            own,
+            "another library of this build script",
+            &other,
+        ));
+    }
+    findings
 }
 
 /// Gives this package's binaries a run-time path to the shared CUDA libraries that were verified, so
@@ -217,11 +217,12 @@ fn other_runtimes(env: &Env, own: &Choice) -> Vec<Finding> {
 /// The paths are this machine's, so leave it out of binaries that you ship.
 pub fn embed_runtime_path() {
     let env = Env::capture();
-    let inherited =
-        from_dependencies(&env, "CUDA_RUN_PATH").flat_map(|(_, list)| std::env::split_paths(list));
-    let mut folders: Vec<PathBuf> = report::run_path().into_iter().chain(inherited).collect();
+    let mut folders: Vec<PathBuf> = report::run_path();
+    for (_, list) in from_dependencies(&env, "CUDA_RUN_PATH") {
+        folders.extend(std::env::split_paths(list));
+    }
     let knows_runtime =
-        !report::runtimes().is_empty() || from_dependencies(&env, "CUDA_RUNTIME").next().is_some();
+        !report::runtimes().is_empty() || !from_dependencies(&env, "CUDA_RUNTIME").is_empty();
     if folders.is_empty() && !knows_runtime && env.raw("DOCS_RS").is_none() {
         folders.extend(default_runtime_folder(&env));
         report::dependencies(&env);

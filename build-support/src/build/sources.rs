@@ -49,7 +49,9 @@ pub fn list(
     let mut excluded = Vec::new();
     for typed in &build.excluded {
         let paths = findings.keep(expand(env, package, ".exclude()", typed));
-        excluded.extend(paths.iter().flatten().map(|it| real(it)));
+        for path in paths.unwrap_or_default() {
+            excluded.push(real(&path));
+        }
     }
     let mut sources: Vec<Source> = Vec::new();
     let mut index_of = SmallMap::default();

@@ -128,9 +128,13 @@ fn owner<'a>(config: &Config, libraries: &'a [Linked], symbol: &str) -> Option<&
         .chain(&config.settings.includes);
     let toolkits = toolkits.filter(is_nvidias).cloned();
     let folders = toolkits.chain(libraries.iter().filter_map(|it| it.linker.header_folder()));
-    let mut headers = folders.flat_map(|it| files::glob(&it, &pattern));
     let declares = |header| std::fs::read(header).is_ok_and(|text| has_word(&text, word));
-    headers.any(declares).then_some(library)
+    for folder in folders {
+        if files::glob(&folder, &pattern).into_iter().any(declares) {
+            return Some(library);
+        }
+    }
+    None
 }
 
 fn has_word(text: &[u8], word: &str) -> bool {

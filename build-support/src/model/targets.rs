@@ -66,9 +66,14 @@ impl Targets {
     /// through any launcher.
     pub(crate) fn gencode_flags(&self) -> Vec<String> {
         let flag = |arch: &Arch, code| format!("-gencode=arch={},code={code}", arch.compute());
-        let sass = self.sass.iter().map(|arch| flag(arch, arch.sm()));
-        sass.chain(self.ptx.iter().map(|arch| flag(arch, arch.compute())))
-            .collect()
+        let mut flags = Vec::new();
+        for arch in self.sass.iter() {
+            flags.push(flag(arch, arch.sm()));
+        }
+        for arch in self.ptx.iter() {
+            flags.push(flag(arch, arch.compute()));
+        }
+        flags
     }
 }
 

@@ -92,10 +92,10 @@ pub fn alternatives(env: &Env, platform: &Platform) -> Vec<PathBuf> {
     .concat();
     let mut found = Vec::new();
     for pattern in patterns {
-        let mut matches: Vec<PathBuf> = folders
-            .iter()
-            .flat_map(|it| files::glob(it, &pattern))
-            .collect();
+        let mut matches = Vec::new();
+        for folder in &folders {
+            matches.extend(files::glob(folder, &pattern));
+        }
         order::sort_by_key(&mut matches, |path| {
             let version = files::name(path)
                 .rsplit(['-', '+'])

@@ -12,20 +12,30 @@ fn in_folder(folder: &Path, name: &str) -> Option<PathBuf> {
 
 /// The DLL that was installed with an import library, which is in `lib/x64` or `lib`.
 pub fn installed_with(import_library: &Path, name: &str) -> Option<PathBuf> {
-    let tops = import_library.ancestors().skip(1).take(3);
-    let below = ["", "bin", "bin/x64", "bin/x86_64"];
-    let mut folders = tops.flat_map(|top| below.map(|it| top.join(it)));
-    folders.find_map(|it| in_folder(&it, name))
+    for top in import_library.ancestors().skip(1).take(3) {
+        for below in ["", "bin", "bin/x64", "bin/x86_64"] {
+            if let Some(dll) = in_folder(&top.join(below), name) {
+                return Some(dll);
+            }
+        }
+    }
+    None
 }
 
 /// The DLL that a program started by hand would take, with words for how, if none is beside the
 /// program. Folders below `cargos` are on `PATH` only while Cargo runs something.
 pub fn search(env: &Env, name: &str, cargos: Option<&Path>) -> Option<(PathBuf, String)> {
-    let windows = env.untracked("SystemRoot").map(PathBuf::from);
-    let system = windows.into_iter().flat_map(|it| [it.join("System32"), it]);
-    let system = system.map(|it| (it, "found in a system folder, which comes before `PATH`"));
-    let mut path = env.folders("PATH");
-    path.retain(|folder| cargos.is_none_or(|it| !folder.starts_with(it)));
-    let mut folders = system.chain(path.into_iter().map(|it| (it, "found through `PATH`")));
-    folders.find_map(|(folder, how)| Some((in_folder(&folder, name)?, how.to_owned())))
+    let mut folders = Vec::new();
+    if let Some(windows) = env.untracked("SystemRoot").map(PathBuf::from) {
+        let how = "found in a system folder, which comes before `PATH`";
+        folders.extend([(windows.join("System32"), how), (windows, how)]);
+    }
+    for folder in env.folders("PATH") {
+        if cargos.is_none_or(|it| !folder.starts_with(it)) {
+            folders.push((folder, "found through `PATH`"));
+        }
+    }
+    folders
+        .into_iter()
+        .find_map(|(folder, how)| Some((in_folder(&folder, name)?, how.to_owned())))
 }

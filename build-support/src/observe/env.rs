@@ -167,8 +167,12 @@ impl Env {
 
     /// The folders in a variable such as `PATH`.
     pub fn folders(&self, name: &str) -> Vec<PathBuf> {
-        let list = self.raw(name).into_iter().flat_map(std::env::split_paths);
-        list.map(|folder| self.cwd.join(folder)).collect()
+        let Some(list) = self.raw(name) else {
+            return Vec::new();
+        };
+        std::env::split_paths(list)
+            .map(|folder| self.cwd.join(folder))
+            .collect()
     }
 
     pub fn home(&self) -> Option<PathBuf> {
@@ -217,7 +221,7 @@ impl Env {
     /// Every program called `name` on `PATH`, in order.
     pub fn programs(&self, name: &str) -> Vec<PathBuf> {
         let found = which::which_in_all(name, self.raw("PATH"), &self.cwd);
-        found.into_iter().flatten().collect()
+        found.map_or(Vec::new(), Iterator::collect)
     }
 
     /// A typed program: a path, or a name to look for on `PATH`.

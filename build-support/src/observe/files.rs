@@ -8,8 +8,12 @@ use crate::model::order;
 
 /// What is in a folder, by name. An unreadable folder is empty.
 pub fn list(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+    let mut paths = Vec::new();
+    if let Ok(entries) = fs::read_dir(folder) {
+        for entry in entries.flatten() {
+            paths.push(entry.path());
+        }
+    }
     order::sort(&mut paths);
     paths
 }
@@ -35,12 +39,9 @@ pub fn real(path: &Path) -> PathBuf {
 /// Those of `folders` that exist, each once.
 pub fn existing_folders(folders: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut found = Vec::new();
-    for folder in folders
-        .into_iter()
-        .filter(|it| it.is_dir())
-        .map(|it| real(&it))
-    {
-        if !found.contains(&folder) {
+    for folder in folders {
+        let folder = real(&folder);
+        if folder.is_dir() && !found.contains(&folder) {
             found.push(folder);
         }
     }
@@ -74,6 +75,15 @@ pub fn glob(base: &Path, pattern: &str) -> Vec<PathBuf> {
             }
         }
         found = next;
+    }
+    found
+}
+
+/// What each of `patterns` matches below `base`, in their order.
+pub fn glob_all(base: &Path, patterns: &[&str]) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for pattern in patterns {
+        found.extend(glob(base, pattern));
     }
     found
 }

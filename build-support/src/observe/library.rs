@@ -213,31 +213,24 @@ pub fn find_in(
 
 /// The folders in which a folder that the user names may keep its libraries.
 pub fn folders_of(folder: &Path, platform: &Platform) -> Vec<PathBuf> {
-    let targets = platform
-        .toolkit_targets()
-        .into_iter()
-        .map(|it| format!("targets/{it}/lib"));
+    let mut found = vec![folder.to_owned()];
+    for target in platform.toolkit_targets() {
+        found.extend(files::glob(folder, &format!("targets/{target}/lib")));
+    }
     let plain = [
         "lib64",
         "lib/x64",
         "lib",
         "nvidia/cu*/lib/x64",
         "nvidia/cu*/lib",
-    ]
-    .map(str::to_owned);
-    let below = targets
-        .chain(plain)
-        .flat_map(|pattern| files::glob(folder, &pattern));
-    std::iter::once(folder.to_owned()).chain(below).collect()
+    ];
+    found.extend(files::glob_all(folder, &plain));
+    found
 }
 
 /// The library folders of the wheels in an `nvidia` folder of `site-packages`.
 fn in_wheels(nvidia: &Path) -> Vec<PathBuf> {
-    [
-        files::glob(nvidia, "*/lib/x64"),
-        files::glob(nvidia, "*/lib"),
-    ]
-    .concat()
+    files::glob_all(nvidia, &["*/lib/x64", "*/lib"])
 }
 
 /// The folder of a runtime, and if that is a wheel's, those of the wheels that were installed with it.
@@ -273,14 +266,15 @@ pub fn elsewhere(env: &Env, platform: &Platform, toolkit_root: &Path) -> Vec<(Pa
     );
     for variable in ["VIRTUAL_ENV", "CONDA_PREFIX"] {
         if let Some(prefix) = env.setting(variable).map(|it| env.path(&it.value)) {
-            let own = ["lib", "Library/lib"].map(|it| prefix.join(it));
+            let mut folders = vec![prefix.join("lib"), prefix.join("Library/lib")];
             let sites = [
                 "lib/python3*/site-packages/nvidia",
                 "Lib/site-packages/nvidia",
             ];
-            let sites = sites.iter().flat_map(|it| files::glob(&prefix, it));
-            let folders = own.into_iter().chain(sites.flat_map(|it| in_wheels(&it)));
-            add(folders.collect(), &format!("found in `{variable}`"));
+            for site in files::glob_all(&prefix, &sites) {
+                folders.extend(in_wheels(&site));
+            }
+            add(folders, &format!("found in `{variable}`"));
         }
     }
     let system = [

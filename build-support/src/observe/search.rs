@@ -81,17 +81,17 @@ fn in_prefix(env: &Env, prefix: &Path) -> Vec<PathBuf> {
     if !plain[0].exists() {
         env.watch(Watch::Absent(plain[0].clone()));
     }
-    let sites = SITE_PACKAGES
-        .iter()
-        .flat_map(|pattern| files::glob(prefix, pattern));
-    let wheels = sites
-        .chain([prefix.to_owned()])
-        .flat_map(|site| in_wheels(&site));
-    plain
-        .into_iter()
-        .filter(|it| it.is_file())
-        .chain(wheels)
-        .collect()
+    let mut found = plain.to_vec();
+    found.retain(|it| it.is_file());
+    for site in site_packages(prefix) {
+        found.extend(in_wheels(&site));
+    }
+    found.extend(in_wheels(prefix));
+    found
+}
+
+fn site_packages(prefix: &Path) -> Vec<PathBuf> {
+    files::glob_all(prefix, &SITE_PACKAGES)
 }
 
 fn in_wheels(site_packages: &Path) -> Vec<PathBuf> {
@@ -132,19 +132,15 @@ impl Guesses {
         let python = env.program("python3").or_else(|| env.program("python"));
         let prefix = python.and_then(|it| Some(it.parent()?.parent()?.to_owned()));
         let user = env.home().map(|home| home.join(".local"));
-        let prefixes = prefix
-            .into_iter()
-            .chain(user)
-            .chain([env.system("usr/local")]);
-        let sites = prefixes
-            .flat_map(|prefix| SITE_PACKAGES.map(|it| files::glob(&prefix, it)))
-            .flatten();
-        let wheels = env
-            .folders("PYTHONPATH")
-            .into_iter()
-            .chain(sites)
-            .flat_map(|it| in_wheels(&it));
-        guesses.add(wheels.collect(), "among Python's packages".to_owned());
+        let mut sites = env.folders("PYTHONPATH");
+        for prefix in [prefix, user, Some(env.system("usr/local"))] {
+            sites.extend(prefix.as_deref().map_or(Vec::new(), site_packages));
+        }
+        let mut wheels = Vec::new();
+        for site in sites {
+            wheels.extend(in_wheels(&site));
+        }
+        guesses.add(wheels, "among Python's packages".to_owned());
 
         if let Some(runtime) = runtime {
             // `lib/..`, or `targets/x86_64-linux/lib/../../..`

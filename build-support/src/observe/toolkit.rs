@@ -141,11 +141,9 @@ impl Prober<'_> {
             }
         }
 
-        let not_stubs = said
-            .libraries
-            .into_iter()
-            .filter(|it| files::name(it) != "stubs");
-        let native = not_stubs.filter(|_| !self.platform.is_cross());
+        let mut lib_dirs = said.libraries;
+        lib_dirs.retain(|it| files::name(it) != "stubs" && !self.platform.is_cross());
+        lib_dirs.extend(places.libraries);
         Ok(Toolkit {
             capabilities: self.capabilities(&nvcc)?,
             nvcc,
@@ -153,7 +151,7 @@ impl Prober<'_> {
             root,
             own_includes: said.includes,
             include_dirs,
-            lib_dirs: files::existing_folders(native.chain(places.libraries)),
+            lib_dirs: files::existing_folders(lib_dirs),
             host_limits: read::nvcc::host_limits(&host_config.unwrap_or_default()),
             parts: parts.into_iter().flatten().collect(),
             identity,
@@ -167,11 +165,9 @@ impl Prober<'_> {
         for host_compiler in std::iter::once(None).chain(offered.map(Some)) {
             let mut command = self.env.command(nvcc);
             command.args(["--dryrun", "-E", "-x", "cu", "probe.cu"]);
-            command.args(
-                host_compiler
-                    .into_iter()
-                    .flat_map(|path| ["-ccbin".as_ref(), path]),
-            );
+            if let Some(path) = host_compiler {
+                command.arg("-ccbin").arg(path);
+            }
             process::without_nvcc_variables(&mut command);
             let folders = read::nvcc::folders(&process::ask(command, self.timeout)?.text);
             if folders.here.is_some() {
@@ -203,10 +199,13 @@ impl Prober<'_> {
         let hpc_sdk = root.join("../../math_libs").join(release.to_string());
         let prefixes: Vec<PathBuf> = targets.chain([root.to_owned(), hpc_sdk]).collect();
         let below = |names: &[&str]| {
-            let pairs = prefixes
-                .iter()
-                .flat_map(|prefix| names.iter().map(|name| prefix.join(name)));
-            pairs.collect::<Vec<_>>()
+            let mut folders = Vec::new();
+            for prefix in &prefixes {
+                for name in names {
+                    folders.push(prefix.join(name));
+                }
+            }
+            folders
         };
         let mut places = Places {
             includes: below(&["include"]),

@@ -134,18 +134,22 @@ impl Flags {
 
     /// Whether any of `names` is among the flags that go to nvcc, or inside one for another tool.
     pub fn has(&self, names: &[&str]) -> bool {
-        let mut parts = self.rest.iter().flat_map(|arg| arg.split([',', ' ']));
-        parts.any(|part| names.contains(&part))
+        let has = |arg: &String| arg.split([',', ' ']).any(|part| names.contains(&part));
+        self.rest.iter().any(has)
     }
 }
 
 /// The folders that `-I`, `-isystem` and their kin name in `args`, for nvcc or for its host compiler.
 pub fn header_folders(args: &[String]) -> Vec<String> {
     let mut folders = Vec::new();
-    let mut parts = args.iter().flat_map(|arg| match arg.split_once(" -") {
-        Some(_) => words(arg),
-        None => arg.split(',').map(str::to_owned).collect(),
-    });
+    let mut parts = Vec::new();
+    for arg in args {
+        match arg.split_once(" -") {
+            Some(_) => parts.extend(words(arg)),
+            None => parts.extend(arg.split(',').map(str::to_owned)),
+        }
+    }
+    let mut parts = parts.into_iter();
     while let Some(part) = parts.next() {
         let names = [
             "-I",

@@ -12,8 +12,10 @@ use crate::model::{Release, text};
 ///
 /// DLLs and static libraries carry it. An import library does not.
 pub fn runtime_release(bytes: &[u8]) -> Option<Release> {
-    let words = "NVIDIA CUDA Runtime, Version ".encode_utf16();
-    let words: Vec<u8> = words.flat_map(u16::to_le_bytes).collect();
+    let mut words = Vec::new();
+    for &letter in b"NVIDIA CUDA Runtime, Version " {
+        words.extend_from_slice(&[letter, 0]);
+    }
     let after = &bytes[find(bytes, &words)? + words.len()..];
     let version: String = after
         .iter()
