@@ -124,7 +124,7 @@ fn sccache_serves_another_target_folder_from_redis() {
             .succeeded()
             .says("compiling k.cu")
             .never_says("launcher-failed");
-        assert_holds(&sandbox, &[&format!("a={value}")]);
+        assert_holds(&sandbox, &[&format!("a={value}"), ".note.cudalock"]);
         sandbox.compile(&[]).succeeded().never_says("compiling");
 
         let mut ask = sandbox.command(&sccache);
