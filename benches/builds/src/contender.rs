@@ -1,0 +1,60 @@
+//! The helpers under test. Each is compiled once, into a program that acts as a build script.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use cudalock_test_support::{Outcome, checkout};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Contender(pub &'static str);
+
+pub const CUDALOCK: Contender = Contender("cudalock");
+pub const CC: Contender = Contender("cc");
+pub const CUDAFORGE: Contender = Contender("cudaforge");
+
+/// Ours is first.
+pub const ALL: [Contender; 4] = [CUDALOCK, CC, CUDAFORGE, Contender("bindgen_cuda")];
+
+impl Contender {
+    fn target_folder(self) -> PathBuf {
+        checkout().join("target/contenders").join(self.0)
+    }
+
+    fn cargo(self, action: &str) -> Command {
+        let mut command = Command::new(env!("CARGO"));
+        command
+            .arg(action)
+            .current_dir(checkout().join("benches/builds/contenders"))
+            .env("CARGO_TARGET_DIR", self.target_folder())
+            .env("CARGO_INCREMENTAL", "0")
+            .env("RUSTC_WRAPPER", "");
+        command
+    }
+
+    /// Its program, compiled if need be.
+    pub fn program(self) -> PathBuf {
+        let mut build = self.cargo("build");
+        Outcome::of(build.args(["--features", self.0, "--bin", self.0])).succeeded();
+        self.target_folder().join("debug").join(self.0)
+    }
+
+    /// The CPU seconds that it takes to compile it and its dependencies from nothing.
+    pub fn cost(self) -> f64 {
+        Outcome::of(&mut self.cargo("fetch")).succeeded();
+        let _ = fs::remove_dir_all(self.target_folder());
+        let before = cpu_of_children();
+        self.program();
+        cpu_of_children() - before
+    }
+}
+
+fn cpu_of_children() -> f64 {
+    let stat = fs::read_to_string("/proc/self/stat").unwrap();
+    let after_name = stat.rsplit(") ").next().unwrap();
+    let user_and_system = after_name.split(' ').skip(13).take(2);
+    user_and_system
+        .map(|it| it.parse::<f64>().unwrap())
+        .sum::<f64>()
+        / 100.0
+}

@@ -1,0 +1,290 @@
+//! The measurements.
+
+use std::fs;
+
+use cudalock_test_support::real;
+
+use crate::contender::{ALL, CC, CUDAFORGE, CUDALOCK, Contender};
+use crate::project::{Project, Shape, Toolkit, Usage};
+use crate::report::{Bar, Check, Row, Target};
+
+type Measure = fn(&Bench) -> Row;
+
+/// `helper` is first, as it leaves two of the contenders compiled.
+pub const ROWS: [(&str, Measure); 6] = [
+    ("helper", helper),
+    ("cold", cold),
+    ("wide", wide),
+    ("day", day),
+    ("rerun", rerun),
+    ("scale", scale),
+];
+
+/// How many kernels each of the eight sources has. They differ, as a real project's do.
+const KERNELS: [usize; 8] = [4, 8, 2, 6, 10, 3, 7, 5];
+
+pub struct Bench {
+    small: bool,
+    cores: usize,
+    toolkit: Toolkit,
+}
+
+fn toolkit(release: &'static str) -> Toolkit {
+    let nvcc = real::nvcc(release).expect("pip can fetch any release from 13 on");
+    Toolkit { release, nvcc }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
+
+fn least(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().fold(f64::INFINITY, f64::min)
+}
+
+impl Bench {
+    pub fn new(small: bool) -> Self {
+        Self {
+            small,
+            cores: std::thread::available_parallelism().unwrap().get(),
+            toolkit: toolkit("13.0"),
+        }
+    }
+
+    pub fn machine(&self) -> String {
+        let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let name = cpus
+            .lines()
+            .find_map(|it| it.strip_prefix("model name\t: "));
+        let name = name.unwrap_or(std::env::consts::ARCH);
+        format!(
+            "{} cores of {name}, with nvcc {}",
+            self.cores, self.toolkit.release
+        )
+    }
+
+    fn runs(&self, full: usize) -> usize {
+        if self.small { 1 } else { full }
+    }
+
+    fn shape(&self, kernels: &[usize], targets: &'static [u32]) -> Shape {
+        let most = if self.small { 1 } else { usize::MAX };
+        Shape {
+            kernels: kernels.iter().map(|&it| it.min(most)).collect(),
+            targets: if self.small {
+                &targets[..targets.len().div_ceil(3)]
+            } else {
+                targets
+            },
+        }
+    }
+
+    fn project(&self, contender: Contender, shape: &Shape) -> Project {
+        Project::new(contender, shape, &self.toolkit, self.cores)
+    }
+
+    /// Each contender's median cold build. They take turns, so that a slow minute hits all alike.
+    fn cold_builds(&self, contenders: &[Contender], shape: &Shape) -> Vec<Usage> {
+        let mut runs = vec![Vec::new(); contenders.len()];
+        for round in 0..self.runs(3) {
+            for turn in 0..contenders.len() {
+                let index = (turn + round) % contenders.len();
+                let (name, project) = (contenders[index].0, self.project(contenders[index], shape));
+                let usage = project.cargo(&["build"]);
+                assert!(project.is_correct("debug"), "{name} built a wrong program");
+                eprintln!(
+                    "  {name}: {:.2} s, {:.2} s of CPU",
+                    usage.seconds, usage.cpu_seconds
+                );
+                runs[index].push(usage);
+            }
+        }
+        let middle = |runs: &Vec<Usage>| Usage {
+            seconds: median(runs.iter().map(|it| it.seconds).collect()),
+            cpu_seconds: median(runs.iter().map(|it| it.cpu_seconds).collect()),
+        };
+        runs.iter().map(middle).collect()
+    }
+}
+
+fn bars(contenders: &[Contender], usages: &[Usage]) -> Vec<Bar> {
+    let pairs = contenders.iter().zip(usages);
+    pairs
+        .map(|(it, usage)| Bar::new(it.0, usage.seconds))
+        .collect()
+}
+
+fn helper(bench: &Bench) -> Row {
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for _ in 0..bench.runs(2) {
+        ours.push(CUDALOCK.cost());
+        theirs.push(CUDAFORGE.cost());
+    }
+    let (ours, theirs) = (median(ours), median(theirs));
+    Row {
+        title: "Compiling the helper itself, CPU time",
+        bars: vec![Bar::new(CUDALOCK.0, ours), Bar::new(CUDAFORGE.0, theirs)],
+        checks: vec![Check::new(
+            "CPU time over cudaforge's",
+            ours / theirs,
+            Target::AtMost(0.6),
+        )],
+    }
+}
+
+fn cold(bench: &Bench) -> Row {
+    let usages = bench.cold_builds(&ALL, &bench.shape(&KERNELS, &[80, 86, 89]));
+    let ours = usages[0].seconds;
+    let fastest_peer = least(usages[1..].iter().map(|it| it.seconds));
+    let floor = least(usages.iter().map(|it| it.cpu_seconds)) / bench.cores as f64;
+    Row {
+        title: "Cold build, 8 files × 3 targets",
+        bars: bars(&ALL, &usages),
+        checks: vec![
+            Check::new(
+                "time over the fastest peer's",
+                ours / fastest_peer,
+                Target::AtMost(1.0),
+            ),
+            Check::new(
+                "time over nvcc's CPU time per core",
+                ours / floor,
+                Target::AtMost(1.1),
+            ),
+        ],
+    }
+}
+
+fn wide(bench: &Bench) -> Row {
+    let shape = bench.shape(&[10], &[75, 80, 86, 89, 90, 120]);
+    let usages = bench.cold_builds(&[CUDALOCK, CC], &shape);
+    let speed = usages[1].seconds / usages[0].seconds;
+    Row {
+        title: "Cold build, 1 file × 6 targets",
+        bars: bars(&[CUDALOCK, CC], &usages),
+        checks: vec![Check::new(
+            "times as fast as cc",
+            speed,
+            Target::AtLeast(1.4),
+        )],
+    }
+}
+
+struct Day {
+    seconds: f64,
+    compiles: usize,
+    /// Whether the program was right after every step.
+    is_correct: bool,
+}
+
+fn one_day(bench: &Bench, contender: Contender, newer: &Toolkit) -> Day {
+    let mut project = bench.project(contender, &bench.shape(&KERNELS, &[80, 86]));
+    project.switch_to_counted(&bench.toolkit);
+    let mut seconds = project.cargo(&["build"]).seconds;
+    let mut is_correct = project.is_correct("debug");
+    seconds += project.cargo(&["clippy"]).seconds;
+    seconds += project.cargo(&["build", "--release"]).seconds;
+    is_correct &= project.is_correct("release");
+
+    let changes: [&dyn Fn(&mut Project); 5] = [
+        &|it| it.edit_kernel(1),
+        &|it| it.edit_header(1),
+        &|it| {
+            it.edit_kernel(0);
+            it.edit_header(0);
+        },
+        &|it| it.check_out_again(),
+        &|it| it.switch_to_counted(newer),
+    ];
+    for change in changes {
+        change(&mut project);
+        seconds += project.cargo(&["build"]).seconds;
+        is_correct &= project.is_correct("debug");
+    }
+    eprintln!("  {}: {seconds:.2} s", contender.0);
+    Day {
+        seconds,
+        compiles: project.compiles(),
+        is_correct,
+    }
+}
+
+fn day(bench: &Bench) -> Row {
+    let newer = toolkit("13.5");
+    let days = ALL.map(|it| one_day(bench, it, &newer));
+    assert!(days[0].is_correct, "cudalock built a wrong program");
+    let bar = |(contender, day): (&Contender, &Day)| {
+        let stale = if day.is_correct {
+            ""
+        } else {
+            ", stale objects"
+        };
+        Bar::new(contender.0, day.seconds).noting(format!("{} compiles{stale}", day.compiles))
+    };
+    let correct_peers = days[1..].iter().filter(|it| it.is_correct);
+    let speed = least(correct_peers.map(|it| it.seconds)) / days[0].seconds;
+    Row {
+        title: "A working day on 8 files × 2 targets",
+        bars: ALL.iter().zip(&days).map(bar).collect(),
+        checks: vec![
+            Check::new("compiles", days[0].compiles as f64, Target::Exactly(19.0)),
+            Check::new(
+                "times as fast as the fastest correct peer",
+                speed,
+                Target::AtLeast(3.0),
+            ),
+        ],
+    }
+}
+
+fn rerun(bench: &Bench) -> Row {
+    let project = bench.project(CUDALOCK, &bench.shape(&KERNELS, &[80]));
+    project.cargo(&["build"]);
+    let (mut reruns, mut compiles) = (Vec::new(), Vec::new());
+    for _ in 0..5 {
+        project.touch();
+        let seconds = project.cargo(&["build"]).seconds;
+        assert!(seconds > 0.0 && project.is_correct("debug"));
+        reruns.push(seconds);
+        compiles.push(project.trivial_compile(&bench.toolkit));
+    }
+    let (ours, trivial) = (median(reruns), median(compiles));
+    Row {
+        title: "A rerun on 8 files, with nothing to compile",
+        bars: vec![
+            Bar::new(CUDALOCK.0, ours),
+            Bar::new("one empty kernel", trivial),
+        ],
+        checks: vec![Check::new(
+            "time over one trivial compile's",
+            ours / trivial,
+            Target::AtMost(0.1),
+        )],
+    }
+}
+
+fn scale(bench: &Bench) -> Row {
+    let few = if bench.small { 4 } else { 20 };
+    let [few, many] = [few, few * 10].map(|files| {
+        let project = bench.project(CUDALOCK, &bench.shape(&vec![0; files], &[80]));
+        project.cargo(&["build"]);
+        let (cold_seconds, cold_peak) = project.own_usage();
+        project.touch();
+        project.cargo(&["build"]);
+        let (warm_seconds, warm_peak) = project.own_usage();
+        assert!(project.is_correct("debug"));
+        (files, cold_seconds + warm_seconds, cold_peak.max(warm_peak))
+    });
+    let bar = |(files, seconds, peak): (usize, f64, f64)| {
+        Bar::new(CUDALOCK.0, seconds).noting(format!("{files} files, {:.0} MB", peak / 1024.0))
+    };
+    Row {
+        title: "Ten times the files, cudalock's own CPU time",
+        bars: vec![bar(few), bar(many)],
+        checks: vec![
+            Check::new("growth in time", many.1 / few.1, Target::AtMost(10.0)),
+            Check::new("growth in memory", many.2 / few.2, Target::AtMost(10.0)),
+        ],
+    }
+}
