@@ -7,9 +7,9 @@ use cudalock::internal::read::record::Record;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for file in [bytes, &[b"format=1\n", bytes].concat()] {
-        let _ = entry::verify(file);
+        let _ = entry::verify(0, file);
         if let Ok((description, output)) = entry::decode(file) {
-            assert!(entry::verify(&entry::encode(&description, output)).is_ok());
+            assert!(entry::verify(0, &entry::encode(0, &description, output)).is_ok());
         }
         let _ = Record::decode(&String::from_utf8_lossy(file));
     }

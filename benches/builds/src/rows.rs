@@ -72,11 +72,7 @@ impl Bench {
         let most = if self.small { 1 } else { usize::MAX };
         Shape {
             kernels: kernels.iter().map(|&it| it.min(most)).collect(),
-            targets: if self.small {
-                &targets[..targets.len().div_ceil(3)]
-            } else {
-                targets
-            },
+            targets,
         }
     }
 
@@ -134,7 +130,8 @@ fn helper(bench: &Bench) -> Row {
 }
 
 fn cold(bench: &Bench) -> Row {
-    let usages = bench.cold_builds(&ALL, &bench.shape(&KERNELS, &[80, 86, 89]));
+    let files = if bench.small { 2 } else { KERNELS.len() };
+    let usages = bench.cold_builds(&ALL, &bench.shape(&KERNELS[..files], &[80, 86, 89]));
     let ours = usages[0].seconds;
     let fastest_peer = least(usages[1..].iter().map(|it| it.seconds));
     let floor = least(usages.iter().map(|it| it.cpu_seconds)) / bench.cores as f64;

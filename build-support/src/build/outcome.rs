@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{Code, Finding, Policy, order, text};
+use crate::model::{Code, Finding, Level, Policy, order, text};
 
 /// Why a build stopped: one or more error-level findings, with the warnings and notes met on the way.
 ///
@@ -111,6 +111,9 @@ impl Findings {
             Ok(value) => Ok((value, self.list)),
             Err(Stop(last)) => {
                 self.list.extend(last);
+                // Advice on starting a program is noise when there will be none.
+                self.list
+                    .retain(|it| it.kind() != Code::LibraryNotFound || it.level() != Level::Note);
                 order::sort_by_key(&mut self.list, Finding::is_error);
                 Err(Error {
                     findings: self.list,

@@ -169,7 +169,7 @@ fn package(toolkit: &Toolkit, name: &str) -> String {
             ": `pip install 'cuda-toolkit[{base}]=={release}.*'` in the toolkit's Python environment ({})",
             site.display()
         ),
-        (None, _) if toolkit.root.join("conda-meta").is_dir() => {
+        (None, _) if toolkit.is_from_conda => {
             let package = match base.as_str() {
                 DRIVER => "cuda-driver-dev".to_owned(),
                 RUNTIME | "cudadevrt" => "cuda-cudart-static".to_owned(),

@@ -20,6 +20,7 @@ pub struct Toolkit {
     pub nvcc: PathBuf,
     pub release: Release,
     pub root: PathBuf,
+    pub is_from_conda: bool,
     /// The folders that nvcc itself passes to the preprocessor, spelt as it spells them.
     pub own_includes: Vec<PathBuf>,
     pub include_dirs: Vec<PathBuf>,
@@ -146,6 +147,7 @@ impl Prober<'_> {
         lib_dirs.extend(places.libraries);
         Ok(Toolkit {
             capabilities: self.capabilities(&nvcc)?,
+            is_from_conda: root.join("conda-meta").is_dir(),
             nvcc,
             release,
             root,

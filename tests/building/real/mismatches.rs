@@ -91,6 +91,7 @@ fn a_cdylib_from_nvcc_13_is_stopped_on_runtime_11_8() {
         .cargo(&["build"])
         .failed_with("release-mismatch")
         .never_says("compiling k.cu")
+        .never_says("started by hand")
         .never_says("stack backtrace");
     sandbox
         .set("CUDALOCK_ALLOW", "release-mismatch")
