@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use cudalock::Finding;
 use cudalock::internal::gate::Request;
-use cudalock::internal::model::{Driver, fleet, text};
+use cudalock::internal::model::{Code, Driver, Gpu, fleet, text};
 use cudalock::internal::observe::{Env, Setting, host};
 
 use super::{Arguments, manifest};
@@ -94,16 +94,7 @@ impl Layer {
             request.sysroot = Some(self.path(env, setting)?);
         }
         if !self.gpu.is_empty() {
-            let mut gpus = Vec::new();
-            for setting in self
-                .gpu
-                .iter()
-                .filter(|it| !it.is("none") && !it.is("native"))
-            {
-                gpus.extend(setting.parse(fleet::parse_gpus)?);
-            }
-            let is_native = gpus.is_empty() && self.gpu.iter().any(|it| it.is("native"));
-            request.gpus = (!is_native).then_some(gpus);
+            request.gpus = gpus(&self.gpu)?;
         }
         let drivers = self.driver.iter().map(|it| it.parse(oldest_driver));
         let drivers: Vec<Driver> = drivers.collect::<Result<_, _>>()?;
@@ -121,6 +112,22 @@ impl Layer {
         request.external.extend(external.map(str::to_owned));
         Ok(())
     }
+}
+
+/// The GPUs that are named, or `None` for this machine's.
+fn gpus(settings: &[Setting]) -> Result<Option<Vec<Gpu>>, Finding> {
+    let mut gpus = Vec::new();
+    for setting in settings {
+        if !setting.is("none") && !setting.is("native") {
+            gpus.extend(setting.parse(fleet::parse_gpus)?);
+        } else if !settings.iter().all(|it| it.is(&setting.value)) {
+            let reason = "that cannot be combined with other GPUs";
+            return Err(setting.refuse(Code::InvalidSetting, reason));
+        } else if setting.is("native") {
+            return Ok(None);
+        }
+    }
+    Ok(Some(gpus))
 }
 
 /// Of a fleet's drivers, the oldest decides.

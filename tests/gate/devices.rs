@@ -55,6 +55,17 @@ fn targets_and_releases_are_read_however_they_are_packed() {
 }
 
 #[test]
+fn no_gpu_that_is_named_is_dropped_in_silence() {
+    let world = World::new();
+    world.library("ext.so", "", "");
+    for word in ["native", " None\r"] {
+        world.run(&["check", "ext.so", "--gpu", word]).exited(0);
+        let mixed = world.run(&["check", "ext.so", "--gpu", "8.0", "--gpu", word]);
+        mixed.exited(2).says("cannot be combined");
+    }
+}
+
+#[test]
 fn loose_modules_are_read_and_shown_against_known_cards() {
     let world = World::new();
     for (form, field, target) in [("cubin", "sass", "sm_90a"), ("ptx", "ptx", "compute_90a")] {

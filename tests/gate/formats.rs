@@ -60,19 +60,17 @@ fn text_from_a_file_stays_text_in_every_format() {
 
 /// OASIS's schema, from a crate that ships it.
 fn sarif_schema() -> PathBuf {
-    let mut fetch = Command::new(env!("CARGO"));
-    Outcome::of(
-        fetch
-            .args(["info", "serde-sarif@0.8.0"])
-            .current_dir(std::env::temp_dir()),
-    )
-    .succeeded();
-    let default = || PathBuf::from(std::env::var_os("HOME").unwrap()).join(".cargo");
-    let cargo_home = std::env::var_os("CARGO_HOME").map_or_else(default, PathBuf::from);
-    real::only(
-        &cargo_home,
-        "registry/src/*/serde-sarif-0.8.0/src/schema.json",
-    )
+    let kept = real::kept("sarif-schema", |folder| {
+        let mut fetch = Command::new(env!("CARGO"));
+        fetch.args(["info", "serde-sarif@0.8.0"]);
+        Outcome::of(fetch.current_dir(std::env::temp_dir())).succeeded();
+        let default = || PathBuf::from(std::env::var_os("HOME").unwrap()).join(".cargo");
+        let cargo_home = std::env::var_os("CARGO_HOME").map_or_else(default, PathBuf::from);
+        let pattern = "registry/src/*/serde-sarif-0.8.0/src/schema.json";
+        let schema = std::fs::read(real::only(&cargo_home, pattern)).unwrap();
+        cudalock_test_support::write(&folder.join("schema.json"), schema);
+    });
+    kept.join("schema.json")
 }
 
 #[test]

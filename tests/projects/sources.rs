@@ -123,6 +123,18 @@ fn a_file_with_hopper_instructions_is_built_for_90a_alone() {
 }
 
 #[test]
+fn host_code_alone_needs_no_gpu() {
+    let (mut sandbox, _) = Sandbox::with_stand_in("13.0");
+    sandbox.set("CUDALOCK_ARCHS", "").write("glue.cpp", "");
+    let alone = sandbox.script(&["file=glue.cpp", "compile=k"]);
+    alone.succeeded().never_says("no-gpu");
+    for device_code in ["file=k.cu", "flag=-x=cu"] {
+        let script = sandbox.script(&["file=glue.cpp", device_code, "compile=k"]);
+        script.succeeded().says("warning[no-gpu]");
+    }
+}
+
+#[test]
 fn cub_thrust_and_a_cpp_file_build_and_link() {
     let source = "#include <cub/warp/warp_reduce.cuh>\n#include <thrust/pair.h>\n\
         __global__ void sum(thrust::pair<int, int> *io) {\n\

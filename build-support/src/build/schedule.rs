@@ -282,19 +282,18 @@ mod tests {
     #[test]
     fn a_panic_ends_the_other_compilers() {
         let two = [("NUM_JOBS".into(), "2".into())];
-        let running = std::sync::Barrier::new(2);
+        let (running, ended) = (std::sync::Barrier::new(2), OnceLock::new());
         let work = |index, _, group: &Group| {
-            let forever = || group.spawn(std::process::Command::new("sleep").arg("1000"));
+            let forever = || group.spawn(std::process::Command::new("sleep").arg("100"));
             let child = (index == 0).then(forever);
             running.wait();
             let status = child.expect("a bug in job 1").unwrap().wait().unwrap();
-            assert!(!status.success());
+            ended.set(status).unwrap();
             Ok(())
         };
         let env = Env::new(two, ".".into());
         let run = AssertUnwindSafe(|| run(&env, &[job(2.0, 1), job(1.0, 1)], &work));
-        let started = std::time::Instant::now();
         assert!(panic::catch_unwind(run).is_err());
-        assert!(started.elapsed().as_secs() < 1000);
+        assert!(!ended.get().unwrap().success());
     }
 }

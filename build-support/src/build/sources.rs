@@ -99,6 +99,19 @@ pub fn list(
     Ok(sources)
 }
 
+/// Whether the sources are named, and none of them can hold device code.
+pub fn are_host_code(build: &Build) -> bool {
+    for named in &build.files {
+        let extension = named.path.extension().unwrap_or_default();
+        let is_host = extension != "cu" && EXTENSIONS.iter().any(|it| extension == *it);
+        let sets_language = |flag: &String| flag.starts_with("-x") || flag.starts_with("--x");
+        if !is_host || build.flags.iter().chain(&named.flags).any(sets_language) {
+            return false;
+        }
+    }
+    !build.files.is_empty()
+}
+
 fn own_flags(env: &Env, args: &[String], setting: Setting) -> Result<Flags, Finding> {
     let flags = FlagSet::read(env, args.to_vec(), setting.clone())?.flags;
     if flags.targets.is_some() || flags.ccbin.is_some() || flags.rdc {

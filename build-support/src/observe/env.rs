@@ -45,7 +45,7 @@ impl Setting {
 
     /// Whether the value is `word`, in any letter case.
     pub fn is(&self, word: &str) -> bool {
-        self.value.eq_ignore_ascii_case(word)
+        text::unwrap(&self.value).eq_ignore_ascii_case(text::unwrap(word))
     }
 
     /// Whether the value turns its feature off.

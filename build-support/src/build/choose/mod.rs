@@ -10,7 +10,7 @@ pub use toolkit::{Candidate, Verdict};
 
 use super::outcome::{Findings, Stop};
 use super::settings::Settings;
-use super::{Build, Config};
+use super::{Build, Config, sources};
 use crate::judge::launch::{self, KnownDriver};
 use crate::judge::needs::Needs;
 use crate::judge::{self, gencode};
@@ -142,6 +142,7 @@ pub fn choose(
     if settings.wish.as_ref().is_none_or(|it| it.request.native)
         && machine.gpus.is_empty()
         && !targets.is_empty()
+        && !sources::are_host_code(build)
     {
         findings.add([no_gpu(&targets, &machine, detects)]);
     }

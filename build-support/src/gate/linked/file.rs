@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::Session;
+use super::Pass;
 use crate::gate::Subject;
 use crate::judge::gate::symbols::Needer;
 use crate::judge::gate::{Load, Runtime, Source, driver, name};
@@ -14,7 +14,7 @@ use crate::observe::loader::{FileId, Image};
 use crate::read::contents::{self, Contents, Form};
 use crate::read::cudart;
 
-impl Session<'_> {
+impl Pass<'_> {
     pub(super) fn judge_file(
         &mut self,
         load: &Load,

@@ -27,9 +27,9 @@ pub(super) fn check(gate: &Gate, loader: &Loader, hosts: &[(Host, Machine)], log
     let (programs, libraries) = in_order(gate, loader, log);
     let machine = BTreeSet::from([loader.machine]);
     // A program starts by itself, whatever hosts there are.
-    Session::new(gate, loader, None, log).open_all(&programs);
+    Pass::new(gate, loader, None, log).open_all(&programs);
     if hosts.is_empty() {
-        Session::new(gate, loader, None, log).open_all(&libraries);
+        Pass::new(gate, loader, None, log).open_all(&libraries);
     }
     for host in hosts {
         let mut libraries = libraries.clone();
@@ -38,9 +38,9 @@ pub(super) fn check(gate: &Gate, loader: &Loader, hosts: &[(Host, Machine)], log
                 || Gate::fits_host(&it.path, &machine, host, log)
         });
         if host.1 == loader.machine {
-            let mut session = Session::new(gate, loader, Some(&host.0), log);
-            session.judge_host(&host.0);
-            session.open_all(&libraries);
+            let mut pass = Pass::new(gate, loader, Some(&host.0), log);
+            pass.judge_host(&host.0);
+            pass.open_all(&libraries);
         }
     }
 }
@@ -107,7 +107,7 @@ pub(super) fn runtime_of(load: &Load, file: FileId, release: Option<Release>) ->
 }
 
 /// The loads of one host, or of none.
-struct Session<'a> {
+struct Pass<'a> {
     gate: &'a Gate<'a>,
     loader: &'a Loader<'a>,
     host: Option<&'a Host>,
@@ -119,7 +119,7 @@ struct Session<'a> {
     package_folders: BTreeMap<Vec<PathBuf>, Vec<PathBuf>>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> Pass<'a> {
     fn new(gate: &'a Gate, loader: &'a Loader, host: Option<&'a Host>, log: &'a mut Log) -> Self {
         Self {
             gate,
