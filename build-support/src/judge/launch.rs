@@ -87,7 +87,7 @@ pub fn left_out(gpu: &Gpu, targets: &Targets, origin: &str) -> Option<Finding> {
         let message = format!("this machine's GPU, {gpu}, cannot run any of the targets {targets} (error 209 at run time)");
         Finding::warning(Code::NoKernelImage, message)
             .note(format!("the targets come from {origin}"))
-            .help(format!("add it: `CUDALOCK_ARCHS=\"{targets};{}\"`", gpu.capability))
+            .help(format!("add it: `CUDALOCK_ARCHS=\"{}\"`", known::adding(gpu.capability, targets).0))
             .help("if the build is for other machines, set `CUDALOCK_ALLOW=no-kernel-image`")
     })
 }

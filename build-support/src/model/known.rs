@@ -2,7 +2,7 @@
 //!
 //! These tables shape remedies and judge drivers. Whatever is newer than they are is never a fault.
 
-use super::{Arch, Capability, Release, Suffix};
+use super::{Arch, Capability, Release, Suffix, Targets};
 
 /// One CUDA release.
 pub struct Known {
@@ -75,6 +75,26 @@ pub fn ptx_needs(compiler: Release) -> Release {
         .unwrap_or(compiler)
 }
 
+/// Machine code for `gpu` with as many of `targets` as one nvcc can build beside it, and the releases
+/// that can. There are none if any of them is newer than the tables.
+pub fn adding(gpu: Capability, targets: &Targets) -> (Targets, Vec<Release>) {
+    let (mut all, mut able) = (Targets::default(), releases_with(gpu.into()));
+    all.sass.insert(gpu.into());
+    for arch in targets.archs() {
+        let mut both = releases_with(arch);
+        let is_newer = both.is_empty() && able.last().copied() == releases().next_back();
+        both.retain(|it| able.contains(it));
+        if both.is_empty() && !able.is_empty() && !is_newer {
+            continue;
+        }
+        able = both;
+        all.sass
+            .extend(targets.sass.contains(&arch).then_some(arch));
+        all.ptx.extend(targets.ptx.contains(&arch).then_some(arch));
+    }
+    (all, able)
+}
+
 /// The releases whose nvcc can build for `arch`, oldest first.
 pub fn releases_with(arch: Arch) -> Vec<Release> {
     let Capability { major, minor } = arch.capability;
@@ -118,3 +138,25 @@ pub const GLIBC_CLASHES: [(&str, (u32, u32), Release); 3] = [
     ("cospi", (2, 41), Release::new(13, 0)),
     ("sinpi", (2, 41), Release::new(13, 0)),
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Bare, Request};
+
+    #[test]
+    fn a_suggested_list_is_one_that_some_nvcc_builds() {
+        for (gpu, list, suggested, span) in [
+            ("6.1", "7.5;11.0;12.0+PTX", "6.1;7.5;12.0+PTX", "12.8 12.9"),
+            ("12.0", "3.5;6.0+PTX", "6.0+PTX;12.0", "12.8 12.9"),
+            ("8.6", "9.0a;20.0", "8.6;9.0a;20.0", ""),
+            ("20.0", "9.0", "9.0;20.0", ""),
+        ] {
+            let targets = |list| Request::parse(list, Bare::Sass).unwrap().targets;
+            let gpu = targets(gpu).sass[0].capability;
+            let (all, able) = adding(gpu, &targets(list));
+            assert_eq!(all.to_string(), suggested);
+            assert_eq!(crate::model::text::join(able, " "), span);
+        }
+    }
+}

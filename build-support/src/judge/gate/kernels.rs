@@ -37,10 +37,9 @@ fn stamp_label(stamp: &Stamp) -> String {
     format!("{} of {}", stamp.source, stamp.package)
 }
 
-fn add_target(gpu: &Gpu, mut targets: Targets) -> String {
+fn add_target(gpu: &Gpu, targets: &Targets) -> String {
     let number = gpu.capability.number();
-    targets.sass.insert(gpu.capability.into());
-    let nvcc = known::releases_with(gpu.capability.into());
+    let (targets, nvcc) = known::adding(gpu.capability, targets);
     let needs = match (nvcc.first(), nvcc.last()) {
         (Some(first), Some(last)) if Some(*last) == known::releases().next_back() => {
             format!(" (nvcc {first} and later)")
@@ -63,7 +62,7 @@ fn no_image(path: &Path, finding: Finding, gpu: &Gpu, lacking: &[(String, &Targe
         .with_notes(some_of(shown, MOST_SHOWN))
         .with_notes(gpu.capability.is_tegra().then(|| tegra.to_owned()))
         .note("a launch would fail with error 209, `no kernel image is available`")
-        .help(add_target(gpu, lacking[0].1.clone()))
+        .help(add_target(gpu, lacking[0].1))
 }
 
 fn stamps_lack(path: &Path, device: &Device, gpu: &Gpu) -> Option<Finding> {
@@ -201,7 +200,7 @@ fn ptx_too_new(
             driver.cuda()
         ))
         .help(match gpu {
-            Some(gpu) => add_target(gpu, newest.targets.clone()),
+            Some(gpu) => add_target(gpu, newest.targets),
             None => {
                 "rebuild with machine code for your GPUs, which any driver of the same major runs"
                     .to_owned()
