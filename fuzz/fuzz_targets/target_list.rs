@@ -1,4 +1,4 @@
-//! Lists of targets and of GPUs. What is read as targets reads back from its display.
+//! Lists of targets and of GPUs. What is read as targets or as a limit reads back from its display.
 
 #![no_main]
 
@@ -6,7 +6,9 @@ use cudalock::internal::model::{Bare, Request, Support, fleet};
 
 libfuzzer_sys::fuzz_target!(|typed: &str| {
     let _ = fleet::parse_gpus(typed);
-    let _ = Support::parse(typed);
+    if let Ok(support) = Support::parse(typed) {
+        assert_eq!(Support::parse(&support.to_string()), Ok(support));
+    }
     if let Ok(request) = Request::parse(typed, Bare::SassAndPtx)
         && !request.targets.capabilities().is_empty()
     {

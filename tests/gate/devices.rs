@@ -92,6 +92,29 @@ fn loose_modules_are_read_and_shown_against_known_cards() {
 }
 
 #[test]
+fn machine_code_that_needs_no_runtime_still_needs_a_driver_of_its_major() {
+    let world = World::new();
+    for form in ["cubin", "fatbin"] {
+        let module = compiled(
+            "13.0",
+            KERNEL,
+            &format!("-{form} -gencode=arch=compute_80,code=sm_80"),
+        );
+        let module = world.copy(module.unwrap(), form);
+        let embed = format!(
+            r#"asm(".section .rodata\n.balign 16\n.incbin \"{}\"\n.text");"#,
+            module.display()
+        );
+        world.build("app", &format!("{embed}\n{MAIN}"), "");
+        for file in [form, "app"] {
+            let faults = |driver| world.faults(&format!("{file} --gpu 8.6 --driver {driver}"));
+            assert_eq!(faults("550"), ["error[driver-too-old]"], "{form} {file}");
+            assert_eq!(faults("580"), NONE);
+        }
+    }
+}
+
+#[test]
 fn a_runtime_is_identified_renamed_or_linked_in() {
     let world = World::new();
     for release in ["11.8", "12.0", "12.9", "13.0"] {

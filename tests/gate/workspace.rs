@@ -81,6 +81,20 @@ fn stamps_name_the_source_that_lacks_a_gpu_unless_it_was_narrowed() {
 }
 
 #[test]
+fn one_stamped_source_of_several_that_lacks_the_gpu_is_an_error() {
+    let targets = "unsafe { std::env::set_var(\"CUDALOCK_ARCHS\", \"8.0;9.0\") };";
+    let dependency = format!("{targets}\n{}", script(&real::nvcc_13(), ""));
+    let world = application("", Some(&dependency));
+    world.check("--gpu 8.6").succeeded();
+    world
+        .check("--gpu 9.0")
+        .exited(1)
+        .says("error[no-kernel-image]")
+        .says("from k.cu of app")
+        .never_says("k.cu of other");
+}
+
+#[test]
 fn a_runtime_that_cargo_supplies_is_no_fault_and_hidden_warnings_are_repeated() {
     let mut world = application(".cudart(\"shared\")", None);
     world.0.write("k.cu", format!("#warning careful\n{KERNEL}"));

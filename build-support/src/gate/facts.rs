@@ -36,6 +36,16 @@ fn releases(
     releases
 }
 
+/// A program may carry modules from several releases and pick among them, so only the oldest is sure
+/// to matter. `None` if there are too many to ask, or any whose release cannot be told.
+fn oldest_module(contents: &Contents, unpacker: &mut Unpacker) -> Option<Release> {
+    let has_sass = |module: &&Module| module.entries.iter().any(|it| it.kind == Kind::Sass);
+    let modules: Vec<&Module> = contents.modules.iter().filter(has_sass).collect();
+    let releases = modules.iter().map(|it| it.release(unpacker));
+    // `None` is less than any release.
+    (modules.len() <= SAMPLE).then(|| releases.min()?)?
+}
+
 fn unit(module: &Module, number: usize, count: usize) -> Unit {
     let mut unit = Unit {
         label: format!("{} {number} of {count}", module.container.name()),
@@ -69,6 +79,9 @@ pub fn device(
     let is_spare = contents.spares();
     if device.stamps.is_empty() {
         device.releases = releases(contents, &mut unpacker, runtime);
+    }
+    if with_units && device.compiler().is_none() {
+        device.oldest_module = oldest_module(contents, &mut unpacker);
     }
     let stamped: BTreeSet<String> = device
         .stamps

@@ -53,13 +53,16 @@ impl Support {
                 .filter(|major| *major < 20)
                 .map(|it| (it * 10, it * 10 + 9))?,
         };
-        match operator {
-            ">=" => self.from = Some(Capability::from_number(first)),
-            ">" => self.from = Some(Capability::from_number(last + 1)),
-            "<" => self.before = Some(Capability::from_number(first)),
-            "<=" => self.before = Some(Capability::from_number(last + 1)),
+        let (limit, number) = match operator {
+            ">=" => (&mut self.from, first),
+            ">" => (&mut self.from, last + 1),
+            "<" => (&mut self.before, first),
+            "<=" => (&mut self.before, last + 1),
             _ => return None,
-        }
+        };
+        // A stamp holds the limit as text, so it must be a capability that can be read back.
+        let capability = Capability::from_number(number).to_string();
+        *limit = Some(Arch::parse(&capability)?.capability);
         Some(())
     }
 
@@ -145,8 +148,22 @@ mod tests {
     }
 
     #[test]
+    fn every_limit_that_is_accepted_reads_back() {
+        for operator in [">=", ">", "<", "<="] {
+            for number in 0..1100 {
+                let dotted = format!("{}.{}", number / 10, number % 10);
+                for name in [number.to_string(), dotted] {
+                    if let Ok(support) = Support::parse(&format!("{operator}{name}")) {
+                        assert_eq!(Support::parse(&support.to_string()), Ok(support));
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
     fn other_text_is_refused() {
-        for typed in ["", ">=", "=>8.0", ">=9.0a", "new"] {
+        for typed in ["", ">=", "=>8.0", ">=9.0a", ">=0", "new"] {
             assert!(Support::parse(typed).is_err(), "{typed}");
         }
     }

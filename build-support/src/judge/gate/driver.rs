@@ -11,32 +11,41 @@ use crate::read::find_all;
 
 pub const SONAME: &str = "libcuda.so.1";
 
-/// `driver-too-old` for the runtime that the file at `path` gets, or else for the one that it will need.
+/// `driver-too-old` for the runtime that the file at `path` gets, or else for the one that it will need,
+/// or else for the machine code that it loads with no runtime.
 pub fn too_old(
     path: &Path,
     device: &Device,
     runtime: Option<&Runtime>,
     driver: &Driver,
 ) -> Option<Finding> {
-    let (release, evidence) = match runtime {
-        Some(runtime) => (
+    let (release, evidence) = match (runtime, device.oldest_module) {
+        (Some(runtime), _) => (
             runtime.release?,
-            format!("the runtime is {}", runtime.whence),
+            Some(format!("the runtime is {}", runtime.whence)),
         ),
-        None => (device.compiler()?, device.built_by(path)?),
+        (None, Some(release)) => (release, None),
+        (None, None) => (device.compiler()?, device.built_by(path)),
+    };
+    let (code, outcome) = match evidence {
+        Some(_) => ("runtime", "every call would fail with error 35"),
+        None => (
+            "machine code",
+            "it loads no module from a later major release",
+        ),
     };
     let finding = match driver.runs_runtime(release) {
         Some(true) => return None,
         Some(false) => Finding::error(
             Code::DriverTooOld,
             format!(
-                "driver {driver} cannot run the CUDA {release} runtime that {} uses",
+                "driver {driver} cannot run the CUDA {release} {code} that {} uses",
                 name(path)
             ),
         )
-        .note(evidence)
+        .with_notes(evidence)
         .note(format!(
-            "that driver is for CUDA {}; every call would fail with error 35",
+            "that driver is for CUDA {}; {outcome}",
             driver.cuda()
         ))
         .help(format!("run on {}", Driver::oldest_for_runtime(release)))

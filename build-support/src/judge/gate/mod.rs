@@ -69,6 +69,8 @@ pub struct Device {
     pub units: Vec<Unit>,
     /// The releases that made the fatbins which the file hands to its runtime.
     pub releases: BTreeSet<Release>,
+    /// The oldest release among the machine code that the file hands to the driver itself.
+    pub oldest_module: Option<Release>,
 }
 
 /// One fatbin, cubin or PTX module.
