@@ -38,6 +38,17 @@ fn an_edit_that_keeps_size_and_date_is_seen() {
     }
 }
 
+/// With no `CXXFLAGS`, cc is not asked for the host's flags. This also holds that shortcut to its answer.
+#[test]
+fn a_host_flag_that_is_not_passed_on_compiles_nothing() {
+    let (mut sandbox, toolkit) = project();
+    build(&sandbox, &[]);
+    assert_eq!(compiled(&toolkit), "a.cu b.cu");
+    sandbox.set("CXXFLAGS", "-march=native");
+    build(&sandbox, &[]).says("not passed on from `CXXFLAGS`: -march=native");
+    assert_eq!(compiled(&toolkit), "");
+}
+
 #[test]
 fn each_setting_that_changes_a_compile_is_named() {
     let (mut sandbox, toolkit) = project();

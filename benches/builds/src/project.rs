@@ -45,7 +45,7 @@ pub struct Project {
 
 impl Project {
     pub fn new(contender: Contender, shape: &Shape, toolkit: &Toolkit, cores: usize) -> Self {
-        let mut sandbox = Sandbox::named(&format!("benchmark {}", std::process::id()));
+        let mut sandbox = Sandbox::named(&format!("{} {}", contender.0, std::process::id()));
         let targets: Vec<String> = shape.targets.iter().map(u32::to_string).collect();
         let root = sandbox.root.clone();
         sandbox

@@ -80,40 +80,51 @@ impl Bench {
         Project::new(contender, shape, &self.toolkit, self.cores)
     }
 
-    /// Each contender's median cold build. They take turns, so that a slow minute hits all alike.
-    fn cold_builds(&self, contenders: &[Contender], shape: &Shape) -> Vec<Usage> {
-        let mut runs = vec![Vec::new(); contenders.len()];
-        for round in 0..self.runs(3) {
+    /// Rounds in which each contender builds once, with an empty cache. Ratios are taken within a
+    /// round, so that a slow minute hits all alike.
+    fn cold_builds(&self, contenders: &[Contender], shape: &Shape) -> Rounds {
+        let mut rounds = Vec::new();
+        for round in 0..self.runs(8) {
+            let mut usages = vec![Usage::default(); contenders.len()];
             for turn in 0..contenders.len() {
                 let index = (turn + round) % contenders.len();
                 let (name, project) = (contenders[index].0, self.project(contenders[index], shape));
-                let usage = project.cargo(&["build"]);
+                let mut usage = project.cargo(&["build"]);
                 assert!(project.is_correct("debug"), "{name} built a wrong program");
                 eprintln!(
                     "  {name}: {:.2} s, {:.2} s of CPU",
                     usage.seconds, usage.cpu_seconds
                 );
-                runs[index].push(usage);
+                if contenders[index] == CUDALOCK {
+                    usage.cpu_seconds -= project.own_usage().0;
+                }
+                usages[index] = usage;
             }
+            rounds.push(usages);
         }
-        let middle = |runs: &Vec<Usage>| Usage {
-            seconds: median(runs.iter().map(|it| it.seconds).collect()),
-            cpu_seconds: median(runs.iter().map(|it| it.cpu_seconds).collect()),
-        };
-        runs.iter().map(middle).collect()
+        Rounds(rounds)
     }
 }
 
-fn bars(contenders: &[Contender], usages: &[Usage]) -> Vec<Bar> {
-    let pairs = contenders.iter().zip(usages);
-    pairs
-        .map(|(it, usage)| Bar::new(it.0, usage.seconds))
-        .collect()
+/// What each contender took in each round. cudalock's CPU time is that of its compilers alone.
+struct Rounds(Vec<Vec<Usage>>);
+
+impl Rounds {
+    fn median(&self, of: impl Fn(&[Usage]) -> f64) -> f64 {
+        median(self.0.iter().map(|it| of(it)).collect())
+    }
+
+    fn bars(&self, contenders: &[Contender]) -> Vec<Bar> {
+        let bar = |(index, it): (usize, &Contender)| {
+            Bar::new(it.0, self.median(|round| round[index].seconds))
+        };
+        contenders.iter().enumerate().map(bar).collect()
+    }
 }
 
 fn helper(bench: &Bench) -> Row {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for _ in 0..bench.runs(2) {
+    for _ in 0..bench.runs(5) {
         ours.push(CUDALOCK.cost());
         theirs.push(CUDAFORGE.cost());
     }
@@ -131,22 +142,22 @@ fn helper(bench: &Bench) -> Row {
 
 fn cold(bench: &Bench) -> Row {
     let files = if bench.small { 2 } else { KERNELS.len() };
-    let usages = bench.cold_builds(&ALL, &bench.shape(&KERNELS[..files], &[80, 86, 89]));
-    let ours = usages[0].seconds;
-    let fastest_peer = least(usages[1..].iter().map(|it| it.seconds));
-    let floor = least(usages.iter().map(|it| it.cpu_seconds)) / bench.cores as f64;
+    let rounds = bench.cold_builds(&ALL, &bench.shape(&KERNELS[..files], &[80, 86, 89]));
+    let over_peer = |peer: usize| rounds.median(|it| it[0].seconds / it[peer].seconds);
+    let over_fastest = (1..ALL.len()).map(over_peer).fold(0.0, f64::max);
+    let over_floor = rounds.median(|it| it[0].seconds * bench.cores as f64 / it[0].cpu_seconds);
     Row {
         title: "Cold build, 8 files × 3 targets",
-        bars: bars(&ALL, &usages),
+        bars: rounds.bars(&ALL),
         checks: vec![
             Check::new(
                 "time over the fastest peer's",
-                ours / fastest_peer,
+                over_fastest,
                 Target::AtMost(1.0),
             ),
             Check::new(
                 "time over nvcc's CPU time per core",
-                ours / floor,
+                over_floor,
                 Target::AtMost(1.1),
             ),
         ],
@@ -155,11 +166,11 @@ fn cold(bench: &Bench) -> Row {
 
 fn wide(bench: &Bench) -> Row {
     let shape = bench.shape(&[10], &[75, 80, 86, 89, 90, 120]);
-    let usages = bench.cold_builds(&[CUDALOCK, CC], &shape);
-    let speed = usages[1].seconds / usages[0].seconds;
+    let rounds = bench.cold_builds(&[CUDALOCK, CC], &shape);
+    let speed = rounds.median(|it| it[1].seconds / it[0].seconds);
     Row {
         title: "Cold build, 1 file × 6 targets",
-        bars: bars(&[CUDALOCK, CC], &usages),
+        bars: rounds.bars(&[CUDALOCK, CC]),
         checks: vec![Check::new(
             "times as fast as cc",
             speed,
@@ -168,22 +179,35 @@ fn wide(bench: &Bench) -> Row {
     }
 }
 
+/// One contender's working day so far.
 struct Day {
+    project: Project,
     seconds: f64,
-    compiles: usize,
     /// Whether the program was right after every step.
     is_correct: bool,
 }
 
-fn one_day(bench: &Bench, contender: Contender, newer: &Toolkit) -> Day {
-    let mut project = bench.project(contender, &bench.shape(&KERNELS, &[80, 86]));
-    project.switch_to_counted(&bench.toolkit);
-    let mut seconds = project.cargo(&["build"]).seconds;
-    let mut is_correct = project.is_correct("debug");
-    seconds += project.cargo(&["clippy"]).seconds;
-    seconds += project.cargo(&["build", "--release"]).seconds;
-    is_correct &= project.is_correct("release");
-
+/// The contenders take each step in turn, so that a slow minute hits all alike.
+fn working_days(bench: &Bench, newer: &Toolkit) -> [Day; ALL.len()] {
+    let mut days = ALL.map(|contender| {
+        let mut project = bench.project(contender, &bench.shape(&KERNELS, &[80, 86]));
+        project.switch_to_counted(&bench.toolkit);
+        Day {
+            project,
+            seconds: 0.0,
+            is_correct: true,
+        }
+    });
+    let mut step = |change: &dyn Fn(&mut Project), args: &[&str], profile: Option<&str>| {
+        for day in &mut days {
+            change(&mut day.project);
+            day.seconds += day.project.cargo(args).seconds;
+            day.is_correct &= profile.is_none_or(|it| day.project.is_correct(it));
+        }
+    };
+    step(&|_| {}, &["build"], Some("debug"));
+    step(&|_| {}, &["clippy"], None);
+    step(&|_| {}, &["build", "--release"], Some("release"));
     let changes: [&dyn Fn(&mut Project); 5] = [
         &|it| it.edit_kernel(1),
         &|it| it.edit_header(1),
@@ -195,21 +219,13 @@ fn one_day(bench: &Bench, contender: Contender, newer: &Toolkit) -> Day {
         &|it| it.switch_to_counted(newer),
     ];
     for change in changes {
-        change(&mut project);
-        seconds += project.cargo(&["build"]).seconds;
-        is_correct &= project.is_correct("debug");
+        step(change, &["build"], Some("debug"));
     }
-    eprintln!("  {}: {seconds:.2} s", contender.0);
-    Day {
-        seconds,
-        compiles: project.compiles(),
-        is_correct,
-    }
+    days
 }
 
 fn day(bench: &Bench) -> Row {
-    let newer = toolkit("13.5");
-    let days = ALL.map(|it| one_day(bench, it, &newer));
+    let days = working_days(bench, &toolkit("13.5"));
     assert!(days[0].is_correct, "cudalock built a wrong program");
     let bar = |(contender, day): (&Contender, &Day)| {
         let stale = if day.is_correct {
@@ -217,7 +233,8 @@ fn day(bench: &Bench) -> Row {
         } else {
             ", stale objects"
         };
-        Bar::new(contender.0, day.seconds).noting(format!("{} compiles{stale}", day.compiles))
+        Bar::new(contender.0, day.seconds)
+            .noting(format!("{} compiles{stale}", day.project.compiles()))
     };
     let correct_peers = days[1..].iter().filter(|it| it.is_correct);
     let speed = least(correct_peers.map(|it| it.seconds)) / days[0].seconds;
@@ -225,7 +242,11 @@ fn day(bench: &Bench) -> Row {
         title: "A working day on 8 files × 2 targets",
         bars: ALL.iter().zip(&days).map(bar).collect(),
         checks: vec![
-            Check::new("compiles", days[0].compiles as f64, Target::Exactly(19.0)),
+            Check::new(
+                "compiles",
+                days[0].project.compiles() as f64,
+                Target::Exactly(19.0),
+            ),
             Check::new(
                 "times as fast as the fastest correct peer",
                 speed,
@@ -239,7 +260,7 @@ fn rerun(bench: &Bench) -> Row {
     let project = bench.project(CUDALOCK, &bench.shape(&KERNELS, &[80]));
     project.cargo(&["build"]);
     let (mut reruns, mut compiles) = (Vec::new(), Vec::new());
-    for _ in 0..5 {
+    for _ in 0..bench.runs(15) {
         project.touch();
         let seconds = project.cargo(&["build"]).seconds;
         assert!(seconds > 0.0 && project.is_correct("debug"));

@@ -96,6 +96,17 @@ impl HostFlags {
                 given.extend(env.raw(&name).map(|it| it.to_string_lossy()));
             }
         }
+        if given.is_empty() && config.compiler.family == Family::Gcc {
+            // This is all that cc would give, after running the compiler once more to learn its family.
+            return Ok(Self {
+                plain: vec![
+                    "-ffunction-sections".to_owned(),
+                    "-fdata-sections".to_owned(),
+                ],
+                env: Vec::new(),
+                left_out: Vec::new(),
+            });
+        }
         let mut build = cc_build(config, package);
         let tool = build
             .cuda(true)

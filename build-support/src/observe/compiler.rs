@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Env, Platform, Setting, Watch, files, process};
+use super::process::{Answer, Question};
+use super::{Env, Platform, Setting, Watch, files};
 use crate::model::{order, text};
 use crate::read::nvcc::defined_number;
 
@@ -108,18 +109,44 @@ pub fn alternatives(env: &Env, platform: &Platform) -> Vec<PathBuf> {
     found
 }
 
-/// Asks a compiler what it is. An error completes a sentence about it.
-pub fn probe(env: &Env, path: &Path, timeout: Duration) -> Result<Compiler, String> {
-    env.watch(Watch::Tool(path.to_owned()));
-    let mut command = env.command(path);
-    if path
-        .file_stem()
-        .is_some_and(|stem| stem.eq_ignore_ascii_case("cl"))
-    {
-        return msvc(path, &process::ask(command, timeout)?.text);
+/// A compiler that is being asked what it is.
+pub struct Probe {
+    path: PathBuf,
+    question: Question,
+}
+
+impl Probe {
+    pub fn start(env: &Env, path: &Path) -> Self {
+        env.watch(Watch::Tool(path.to_owned()));
+        let mut command = env.command(path);
+        if !is_cl(path) {
+            command.args(["-x", "c++", "-E", "-dM", "-v", "-"]);
+        }
+        Self {
+            path: path.to_owned(),
+            question: Question::start(command),
+        }
     }
-    command.args(["-x", "c++", "-E", "-dM", "-v", "-"]);
-    let answer = process::ask(command, timeout)?.success()?;
+
+    /// An error is a sentence about the compiler.
+    pub fn finish(self, timeout: Duration) -> Result<Compiler, String> {
+        let read = match self.question.answer(timeout) {
+            Ok(answer) if is_cl(&self.path) => msvc(&self.path, &answer.text),
+            Ok(answer) => gnu_like(&self.path, answer),
+            Err(why) => Err(why),
+        };
+        read.map_err(|why| format!("{} {why}", self.path.display()))
+    }
+}
+
+fn is_cl(path: &Path) -> bool {
+    path.file_stem()
+        .is_some_and(|stem| stem.eq_ignore_ascii_case("cl"))
+}
+
+/// Reads the macros and the search list that gcc and its kin print.
+fn gnu_like(path: &Path, answer: Answer) -> Result<Compiler, String> {
+    let answer = answer.success()?;
     let number = |name| defined_number(&answer, name);
     let (family, version) = match (number("__clang_major__"), number("__GNUC__")) {
         _ if number("__NVCOMPILER")

@@ -183,32 +183,46 @@ impl Answer {
 /// No answer to a question is anywhere near this long.
 const LONGEST_ANSWER: u64 = 4 << 20;
 
-/// Runs a program that should answer at once. The error completes a sentence that starts with its name.
-pub fn ask(mut command: Command, timeout: Duration) -> Result<Answer, String> {
-    let cannot_run = |error: io::Error| format!("could not be run: {error}");
-    let deadline = Instant::now() + timeout;
-    let group = Group::new().map_err(cannot_run)?;
-    let (reader, writer) = io::pipe().map_err(cannot_run)?;
-    command
-        .stderr(writer.try_clone().map_err(cannot_run)?)
-        .stdout(writer);
-    let mut child = group.spawn(&mut command).map_err(cannot_run)?;
-    // The command holds the pipe's writing end, which must close for the reader to finish.
-    drop(command);
+/// A program that has been started, and that should answer at once. It works while the caller does.
+pub struct Question(io::Result<(Group, Child, io::PipeReader)>);
 
-    let bytes = read_until(reader, deadline);
-    let mut pause = Duration::from_micros(50);
-    while bytes.is_some() && Instant::now() < deadline {
-        if let Some(status) = child.try_wait().map_err(cannot_run)? {
-            let text = String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned();
-            return Ok(Answer { status, text });
-        }
-        thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(20));
+impl Question {
+    pub fn start(mut command: Command) -> Self {
+        // The command holds the pipe's writing end, so it must be gone before the pipe is read.
+        let mut start = move || {
+            let group = Group::new()?;
+            let (reader, writer) = io::pipe()?;
+            command.stderr(writer.try_clone()?).stdout(writer);
+            let child = group.spawn(&mut command)?;
+            Ok((group, child, reader))
+        };
+        Self(start())
     }
-    // Not waited for: a program stuck in a broken driver does not end even when killed.
-    let _ = child.kill();
-    Err(no_answer(timeout))
+
+    /// Waits for it. The error completes a sentence that starts with the program's name.
+    pub fn answer(self, timeout: Duration) -> Result<Answer, String> {
+        let cannot_run = |error: io::Error| format!("could not be run: {error}");
+        let (_group, mut child, reader) = self.0.map_err(cannot_run)?;
+        let deadline = Instant::now() + timeout;
+        let bytes = read_until(reader, deadline);
+        let mut pause = Duration::from_micros(50);
+        while bytes.is_some() && Instant::now() < deadline {
+            if let Some(status) = child.try_wait().map_err(cannot_run)? {
+                let text = String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned();
+                return Ok(Answer { status, text });
+            }
+            thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(20));
+        }
+        // Not waited for: a program stuck in a broken driver does not end even when killed.
+        let _ = child.kill();
+        Err(no_answer(timeout))
+    }
+}
+
+/// Starts a [`Question`] and waits for it.
+pub fn ask(command: Command, timeout: Duration) -> Result<Answer, String> {
+    Question::start(command).answer(timeout)
 }
 
 /// Completes a sentence about something that ran out of time.

@@ -5,7 +5,8 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Env, Platform, Watch, files, process};
+use super::process::{self, Question};
+use super::{Env, Platform, Watch, files};
 use crate::model::{Capability, Release};
 use crate::read::{self, nvcc::HostLimits};
 
@@ -53,17 +54,21 @@ pub struct Prober<'a> {
 }
 
 impl Prober<'_> {
-    fn ask(&self, program: &Path, args: &[&str]) -> Result<String, String> {
+    fn start(&self, program: &Path, args: &[&str]) -> Question {
         let mut command = self.env.command(program);
         command.args(args);
         process::without_nvcc_variables(&mut command);
-        process::ask(command, self.timeout)?.success()
+        Question::start(command)
+    }
+
+    fn answer(&self, question: Question) -> Result<String, String> {
+        question.answer(self.timeout)?.success()
     }
 
     /// The release that an nvcc reports, and its whole banner. An error completes a sentence about it.
     pub fn version(&self, nvcc: &Path) -> Result<(Release, String), String> {
         self.env.watch(Watch::Tool(nvcc.to_owned()));
-        let banner = self.ask(nvcc, &["--version"])?;
+        let banner = self.answer(self.start(nvcc, &["--version"]))?;
         let release = read::nvcc::release(&banner).ok_or_else(|| {
             let first = banner.lines().next().unwrap_or_default();
             format!("is not nvcc: its `--version` printed `{first}`")
@@ -100,6 +105,9 @@ impl Prober<'_> {
         };
         let (cicc, ptxas) = (find("cicc")?, find("ptxas")?);
 
+        let ptxas_version = self.start(&ptxas, &["--version"]);
+        let targets = self.start(&nvcc, &["--list-gpu-code"]);
+
         let places = self.places(&root, release);
         let include_dirs =
             files::existing_folders(said.includes.iter().cloned().chain(places.includes));
@@ -117,9 +125,10 @@ impl Prober<'_> {
         let host_config =
             header("crt/host_config.h").and_then(|path| fs::read_to_string(path).ok());
 
-        let ptxas_banner = self.ask(&ptxas, &["--version"]).unwrap_or_default();
+        let of_cicc = release_in_program(&cicc);
+        let ptxas_banner = self.answer(ptxas_version).unwrap_or_default();
         let parts = [
-            Part::new("cicc", &cicc, release_in_program(&cicc)),
+            Part::new("cicc", &cicc, of_cicc),
             Part::new("ptxas", &ptxas, read::nvcc::release(&ptxas_banner)),
             header(API_HEADER).and_then(|path| Part::headers(&path)),
         ];
@@ -146,7 +155,7 @@ impl Prober<'_> {
         lib_dirs.retain(|it| files::name(it) != "stubs" && !self.platform.is_cross());
         lib_dirs.extend(places.libraries);
         Ok(Toolkit {
-            capabilities: self.capabilities(&nvcc)?,
+            capabilities: self.capabilities(&nvcc, targets)?,
             is_from_conda: root.join("conda-meta").is_dir(),
             nvcc,
             release,
@@ -179,11 +188,11 @@ impl Prober<'_> {
         Ok(read::nvcc::Folders::default())
     }
 
-    fn capabilities(&self, nvcc: &Path) -> Result<Vec<Capability>, String> {
+    fn capabilities(&self, nvcc: &Path, list: Question) -> Result<Vec<Capability>, String> {
         // Before 11, nvcc lists its targets only in its help.
         let list = self
-            .ask(nvcc, &["--list-gpu-code"])
-            .or_else(|_| self.ask(nvcc, &["--help"]))?;
+            .answer(list)
+            .or_else(|_| self.answer(self.start(nvcc, &["--help"])))?;
         let capabilities = read::nvcc::capabilities(&list);
         if capabilities.is_empty() {
             return Err("lists no GPU targets".to_owned());

@@ -7,7 +7,7 @@ use crate::build::outcome::Findings;
 use crate::judge::toolkit::refuses;
 use crate::model::{Code, Finding, text};
 use crate::observe::Setting;
-use crate::observe::compiler::{self, Compiler};
+use crate::observe::compiler::{self, Compiler, Probe};
 use crate::observe::toolkit::Toolkit;
 
 /// The compiler to try first.
@@ -47,9 +47,11 @@ pub(super) fn preferred(context: &Context) -> Result<Preferred, Finding> {
     }
 }
 
+/// `probe` is that of the preferred compiler.
 pub(super) fn choose(
     context: &Context,
     preferred: Preferred,
+    probe: Option<Probe>,
     toolkit: &Toolkit,
     findings: &mut Findings,
 ) -> Result<Compiler, Finding> {
@@ -64,9 +66,8 @@ pub(super) fn choose(
             "-allow-unsupported-compiler",
             "--allow-unsupported-compiler",
         ]);
-    let examine = |path: &Path| {
-        let compiler = compiler::probe(env, path, settings.timeout)
-            .map_err(|why| format!("{} {why}", path.display()))?;
+    let examine = |probe: Probe| {
+        let compiler = probe.finish(settings.timeout)?;
         let other_cpu = compiler.cpu.filter(|cpu| *cpu != platform.cpu());
         let other_cpu =
             other_cpu.map(|cpu| format!("builds for {cpu}, not for {}", platform.target));
@@ -75,14 +76,14 @@ pub(super) fn choose(
             None => Ok(compiler),
         }
     };
-    let problem = match preferred.path().map(examine) {
+    let problem = match probe.map(examine) {
         Some(Ok(compiler)) => return Ok(compiler),
         Some(Err(problem)) => problem,
         None => format!("there is no default C++ compiler for {}", platform.target),
     };
     let other = compiler::alternatives(env, platform)
         .iter()
-        .find_map(|path| examine(path).ok());
+        .find_map(|path| examine(Probe::start(env, path)).ok());
     let named = match &preferred {
         Preferred::ForCuda(_, setting) | Preferred::ForCxx(_, setting) => {
             Some(format!("it comes from {setting}"))

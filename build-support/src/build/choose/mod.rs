@@ -15,6 +15,7 @@ use crate::judge::launch::{self, KnownDriver};
 use crate::judge::needs::Needs;
 use crate::judge::{self, gencode};
 use crate::model::{Code, Finding, Targets};
+use crate::observe::compiler::Probe;
 use crate::observe::gpu::{self, Machine};
 use crate::observe::toolkit::{API_HEADER, Part, Prober, Toolkit};
 use crate::observe::{Env, Platform};
@@ -94,6 +95,7 @@ pub fn choose(
         glibc: platform.glibc(),
     };
     let preferred = compiler::preferred(&context)?;
+    let probe = preferred.path().map(|it| Probe::start(env, it));
     let includes: Vec<_> = settings
         .includes
         .iter()
@@ -123,7 +125,7 @@ pub fn choose(
         }),
     );
 
-    let compiler = compiler::choose(&context, preferred, &toolkit, findings);
+    let compiler = compiler::choose(&context, preferred, probe, &toolkit, findings);
     let compiler = findings.keep(compiler);
     let libraries = match purpose {
         Purpose::Modules => Vec::new(),
