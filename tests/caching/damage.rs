@@ -174,7 +174,7 @@ fn a_build_killed_at_any_point_leaves_nothing_wrong() {
     let clock = Instant::now();
     build(&sandbox, &[]);
     let whole = clock.elapsed();
-    let mut dice = Dice(5);
+    let mut random = fastrand::Rng::with_seed(5);
     for round in 0..12 {
         sandbox.write("include/value.h", header(&round.to_string()));
         let mut command = sandbox.script_command(&PROJECT);
@@ -183,7 +183,7 @@ fn a_build_killed_at_any_point_leaves_nothing_wrong() {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         let mut child = command.spawn().unwrap();
-        std::thread::sleep(whole.mul_f64(0.2 + dice.below(80) as f64 / 100.0));
+        std::thread::sleep(whole.mul_f64(0.2 + random.usize(..80) as f64 / 100.0));
         let kill = format!("kill -s KILL -- -{}", child.id());
         Outcome::of(sandbox.command("sh").args(["-c", &kill]));
         child.wait().unwrap();

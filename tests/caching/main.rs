@@ -116,17 +116,3 @@ fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 fn shell_wait(file: &str) -> String {
     format!("until [ -e {file} ]; do [ $SECONDS -lt 300 ] || exit 9; sleep 0.02; done")
 }
-
-/// Numbers that are the same on every run.
-struct Dice(u64);
-
-impl Dice {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1);
-        (self.0 >> 33) as usize % limit
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())]
-    }
-}

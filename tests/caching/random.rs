@@ -16,7 +16,7 @@ const SECOND: &str = "#include <sub/other.h>\n#if __has_include(<extra.h>)\nint 
 #[test]
 fn every_step_equals_a_clean_build() {
     let seed = std::env::var("SEED").map_or(1, |it| it.parse().unwrap());
-    let mut dice = Dice(seed);
+    let mut random = fastrand::Rng::with_seed(seed);
     let (mut sandbox, first) = project();
     let toolkits = [first, sandbox.toolkit("older", "12.9")];
     sandbox
@@ -28,8 +28,8 @@ fn every_step_equals_a_clean_build() {
     let (steps, mut compiles) = (40, 0);
     for step in 0..steps {
         // With so few values, many edits are reverts.
-        let value = dice.pick(&["one", "two"]);
-        match dice.below(9) {
+        let value = random.choice(["one", "two"]).unwrap();
+        match random.usize(..9) {
             0 => drop(sandbox.write("include/value.h", header(value))),
             1 => drop(sandbox.write("include/sub/other.h", header(value))),
             2 => {
@@ -37,19 +37,22 @@ fn every_step_equals_a_clean_build() {
                 sandbox.write("a.cu", source("a", &preamble));
             }
             3 | 4 => {
-                let path = dice.pick(&SHADOWS);
+                let path = random.choice(SHADOWS).unwrap();
                 if fs::remove_file(sandbox.package.join(path)).is_err() {
                     sandbox.write(path, format!("#undef VALUE\n{}", header(path)));
                     backdate(&sandbox.package.join(path));
                 }
             }
-            5 => drop(sandbox.set("CUDALOCK_ARCHS", dice.pick(&["8.0", "8.0;9.0"]))),
+            5 => drop(sandbox.set("CUDALOCK_ARCHS", random.choice(["8.0", "8.0;9.0"]).unwrap())),
             6 => drop(sandbox.set(
                 "NVCC_APPEND_FLAGS",
-                dice.pick(&["-DSETTING", "-DSETTING=2"]),
+                random.choice(["-DSETTING", "-DSETTING=2"]).unwrap(),
             )),
-            7 => drop(sandbox.set("CUDALOCK_NVCC", &toolkits[dice.below(2)].nvcc)),
-            _ => use_out_dir(&mut sandbox, dice.pick(&["target/debug", "target/release"])),
+            7 => drop(sandbox.set("CUDALOCK_NVCC", &toolkits[random.usize(..2)].nvcc)),
+            _ => use_out_dir(
+                &mut sandbox,
+                random.choice(["target/debug", "target/release"]).unwrap(),
+            ),
         }
         sandbox.script(&calls).succeeded();
         compiles += toolkits.iter().map(|it| it.compiles().len()).sum::<usize>();

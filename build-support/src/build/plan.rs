@@ -7,7 +7,7 @@ use super::cache::{IncludePath, Key};
 use super::host_flags::HostFlags;
 use super::outcome::Findings;
 use super::package::Package;
-use super::sources::Source;
+use super::sources::{Source, is_cu};
 use super::{Build, Config, quoting, reproducible, stamp};
 use crate::model::{Code, Finding, Support, Targets, text};
 use crate::observe::compiler::Family;
@@ -164,8 +164,7 @@ impl<'a> Planner<'a> {
             rest: [&settings.flags.rest[..], &source.flags.rest].concat(),
             ..Default::default()
         };
-        let is_cuda = source.path.extension().is_some_and(|it| it == "cu")
-            || user.has(&["-x=cu", "--x=cu", "cu"]);
+        let is_cuda = is_cu(&source.path) || user.has(&["-x=cu", "--x=cu", "cu"]);
         if !is_cuda && kind != Kind::Object {
             let message = format!(
                 "{} is not a .cu file, so it has no device code to make a module of",

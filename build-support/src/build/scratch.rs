@@ -7,12 +7,10 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
 use crate::observe::{files, process};
-use crate::read::entry::digest;
 
 /// An empty folder for nvcc to work in.
 pub struct Scratch {
@@ -46,8 +44,7 @@ impl Scratch {
 
 fn temporary_name() -> PathBuf {
     let parent = Some(std::env::temp_dir()).filter(|it| process::fit_for_intermediates(it));
-    let unique = format!("{:?}", (SystemTime::now(), std::process::id()));
-    let name = format!("cudalock-{:016x}", digest(unique.as_bytes()) as u64);
+    let name = format!("cudalock-{}", files::unique_name());
     parent.unwrap_or("/tmp".into()).join(name)
 }
 

@@ -62,7 +62,7 @@ pub fn list(
         paths.retain(|it| !excluded.contains(&real(it)));
         if kind != Kind::Object && !package.folder.join(&named.path).is_file() {
             // A folder may hold host code too, of which there is no module to make.
-            paths.retain(|it| it.extension().is_some_and(|it| it == "cu"));
+            paths.retain(|it| is_cu(it));
         }
         let call = |name: &str| format!(".{name}({:?}, ())", named.path);
         let limit = named
@@ -99,11 +99,15 @@ pub fn list(
     Ok(sources)
 }
 
+pub fn is_cu(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "cu")
+}
+
 /// Whether the sources are named, and none of them can hold device code.
 pub fn are_host_code(build: &Build) -> bool {
     for named in &build.files {
         let extension = named.path.extension().unwrap_or_default();
-        let is_host = extension != "cu" && EXTENSIONS.iter().any(|it| extension == *it);
+        let is_host = !is_cu(&named.path) && EXTENSIONS.iter().any(|it| extension == *it);
         let sets_language = |flag: &String| flag.starts_with("-x") || flag.starts_with("--x");
         if !is_host || build.flags.iter().chain(&named.flags).any(sets_language) {
             return false;

@@ -80,7 +80,7 @@ pub fn device(
     if device.stamps.is_empty() {
         device.releases = releases(contents, &mut unpacker, runtime);
     }
-    if with_units && device.compiler().is_none() {
+    if with_units && runtime.is_none() && device.compiler().is_none() {
         device.oldest_module = oldest_module(contents, &mut unpacker);
     }
     let stamped: BTreeSet<String> = device

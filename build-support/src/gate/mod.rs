@@ -261,8 +261,7 @@ impl Gate<'_> {
         fleet.driver = fleet.driver.filter(|_| !file.has_compat_driver);
         log.add(kernels::judge(path, device, &fleet));
         if let Some(driver) = &fleet.driver {
-            let release =
-                runtime.map_or(device.compiler().or(device.oldest_module), |it| it.release);
+            let release = driver::needed(device, runtime);
             log.add_once(release, driver::too_old(path, device, runtime, driver));
         }
     }

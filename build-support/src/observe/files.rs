@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::model::order;
+use crate::read::entry::digest;
 
 /// What is in a folder, by name. An unreadable folder is empty.
 pub fn list(folder: &Path) -> Vec<PathBuf> {
@@ -122,6 +124,15 @@ pub fn sort_newest_first(paths: &mut [PathBuf]) {
             .filter_map(|it| it.parse().ok());
         std::cmp::Reverse(numbers.collect::<Vec<u64>>())
     });
+}
+
+/// Sixteen hex digits that no other call gives, in this process or another.
+pub fn unique_name() -> String {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    let count = COUNT.fetch_add(1, Ordering::Relaxed);
+    // Containers that share a folder also share process ids.
+    let unique = format!("{:?}", (SystemTime::now(), std::process::id(), count));
+    format!("{:016x}", digest(unique.as_bytes()) as u64)
 }
 
 /// Text that changes when the program at `path` is replaced, and that survives a container's layers.

@@ -12,7 +12,6 @@ mod survey;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 pub use history::History;
@@ -163,17 +162,7 @@ impl Cache {
 
 /// Writes a file so that nobody ever sees a part of it.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    static COUNT: AtomicU64 = AtomicU64::new(0);
-    // Containers that share a cache also share process ids.
-    let unique = format!(
-        "{:?}",
-        (
-            SystemTime::now(),
-            std::process::id(),
-            COUNT.fetch_add(1, Ordering::Relaxed)
-        )
-    );
-    let temporary = path.with_extension(format!("{:016x}", digest(unique.as_bytes()) as u64));
+    let temporary = path.with_extension(files::unique_name());
     let attempt = || {
         fs::create_dir_all(path.parent().unwrap_or(path))?;
         fs::write(&temporary, bytes)?;

@@ -4,35 +4,38 @@ use std::path::{Path, PathBuf};
 
 use super::{Device, Runtime, name, releases, some_of};
 use crate::model::fleet::is_consumer;
-use crate::model::{Code, Driver, Finding, Gpu, text};
+use crate::model::{Code, Driver, Finding, Gpu, Release, text};
 use crate::observe::loader::{Image, Origin, Place};
 use crate::read::elf::Dynamic;
 use crate::read::find_all;
 
 pub const SONAME: &str = "libcuda.so.1";
 
-/// `driver-too-old` for the runtime that the file at `path` gets, or else for the one that it will need,
-/// or else for the machine code that it loads with no runtime.
+/// The release that a driver must run for a file: that of the runtime that it gets, or else of the one
+/// that it will need, or else of the machine code that it loads with no runtime.
+pub fn needed(device: &Device, runtime: Option<&Runtime>) -> Option<Release> {
+    runtime.map_or(device.compiler().or(device.oldest_module), |it| it.release)
+}
+
+/// `driver-too-old`, if the driver cannot run what is [`needed`] for the file at `path`.
 pub fn too_old(
     path: &Path,
     device: &Device,
     runtime: Option<&Runtime>,
     driver: &Driver,
 ) -> Option<Finding> {
-    let (release, evidence) = match (runtime, device.oldest_module) {
-        (Some(runtime), _) => (
-            runtime.release?,
-            Some(format!("the runtime is {}", runtime.whence)),
-        ),
-        (None, Some(release)) => (release, None),
-        (None, None) => (device.compiler()?, device.built_by(path)),
+    let release = needed(device, runtime)?;
+    let evidence = match runtime {
+        Some(runtime) => Some(format!("the runtime is {}", runtime.whence)),
+        None => device.built_by(path),
     };
-    let (code, outcome) = match evidence {
-        Some(_) => ("runtime", "every call would fail with error 35"),
-        None => (
+    let (code, outcome) = if runtime.is_none() && device.oldest_module.is_some() {
+        (
             "machine code",
             "it loads no module from a later major release",
-        ),
+        )
+    } else {
+        ("runtime", "every call would fail with error 35")
     };
     let finding = match driver.runs_runtime(release) {
         Some(true) => return None,
