@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use cudalock_core::compile::archive::gnu_archive;
 use cudalock_core::compile::{HostCompilerFlags, Package};
-use cudalock_core::model::Platform;
+use cudalock_core::model::{Findings, Platform};
 use cudalock_core::probe::Env;
+use cudalock_core::rules::flags::layout_flag_left_out;
 use cudalock_core::select::Selection;
 
 /// `CXXFLAGS` is written for C++ alone, and much of it breaks CUDA: with `-flto` two objects cannot be
 /// linked, and `-march=native` pulls in headers that nvcc cannot parse. Only flags that decide which
-/// code is seen, its ABI or its hardening go through.
+/// code is seen, its C++ library or its hardening go through.
 const FORWARDED_PREFIXES: [&str; 27] = [
     "-D",
     "-U",
@@ -41,6 +42,27 @@ const FORWARDED_PREFIXES: [&str; 27] = [
     "/D",
     "/I",
     "/Zc:",
+];
+
+/// The starts of the flags that change how types are laid out or passed. nvcc would hand them to the host
+/// compiler alone, and a kernel would then read its arguments in another layout than they were written in.
+const LAYOUT_PREFIXES: [&str; 16] = [
+    "-fshort-enums",
+    "-fshort-wchar",
+    "-fpack-struct",
+    "-fpcc-struct-return",
+    "-fabi-version=",
+    "-fclang-abi-compat=",
+    "-fexperimental-relative-c++-abi-vtables",
+    "-mms-bitfields",
+    "-mabi=",
+    "-mlong-double-",
+    "-malign-double",
+    "-m96bit-long-double",
+    "/Zp",
+    "-Zp",
+    "/vm",
+    "-vm",
 ];
 
 /// The forwarded flags whose value may be the next argument.
@@ -79,6 +101,7 @@ pub fn host_compiler_flags(
     selection: &Selection,
     package: &Package,
     log: impl Fn(&str),
+    findings: &mut Findings,
 ) -> Result<HostCompilerFlags> {
     let platform = &selection.platform;
     // cc reads these itself. Reading them here too makes them reasons to run the script again.
@@ -118,6 +141,8 @@ pub fn host_compiler_flags(
             flags.args.extend([arg].into_iter().chain(args.next()));
         } else if is_forwarded && (!is_msvc_only || platform.is_windows()) {
             flags.args.push(arg);
+        } else if changes_layouts(&arg, platform) {
+            findings.add([layout_flag_left_out(&arg)]);
         } else if user_flag_lists
             .iter()
             .any(|list| list.split_whitespace().any(|word| word == arg))
@@ -132,6 +157,19 @@ pub fn host_compiler_flags(
         ));
     }
     Ok(flags)
+}
+
+fn changes_layouts(flag: &str, platform: &Platform) -> bool {
+    // The sign of `char` matters only if it is not the platform's own, which the device follows.
+    let is_unsigned = platform.target.starts_with("aarch64") && !platform.is_windows();
+    let other_sign = match is_unsigned {
+        true => ["-fsigned-char", "-fno-unsigned-char"],
+        false => ["-funsigned-char", "-fno-signed-char"],
+    };
+    other_sign.contains(&flag)
+        || LAYOUT_PREFIXES
+            .iter()
+            .any(|prefix| flag.starts_with(prefix))
 }
 
 /// Writes `lib<name>.a` in `OUT_DIR`. The archiver is run only for what the core cannot archive itself.

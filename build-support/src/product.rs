@@ -119,7 +119,9 @@ pub fn make(
         selection: &selection,
         name,
         sources,
-        host_compiler_flags: cc_tools::host_compiler_flags(env, &selection, package, log)?,
+        host_compiler_flags: cc_tools::host_compiler_flags(
+            env, &selection, package, log, findings,
+        )?,
         slots: script.job_slots(),
         default_cache: script.default_cache(package),
         default_launcher: script.default_launcher(),

@@ -15,6 +15,9 @@ use crate::{fetching, optional};
 impl Build {
     /// The toolkit, runtime and targets that [`compile`](Self::compile) would use, with nothing compiled.
     ///
+    /// If a variable names an nvcc that is missing or broken, Cargo fails the build even though the script
+    /// handles the error. `CUDALOCK_NVCC=off` is the way to ask for a build without CUDA.
+    ///
     /// ```no_run
     /// let mut build = cudalock::Build::new();
     /// println!("cargo::rustc-check-cfg=cfg(has_cuda)");
@@ -46,6 +49,7 @@ impl Build {
         optional::declare_cfgs(&self.options, &mut findings);
         let result = script.resolve(&self.options, purpose, &mut findings);
         let result = conclude(&script, result, findings);
+        output::refuse_unusable_choice(&script);
         output::rerun_lines(&script);
         let (selection, findings) = result?;
         output::findings(&script, &findings);
@@ -114,6 +118,7 @@ impl Build {
     fn try_run(&self, kind: OutputKind, name: &str) -> Result<Artifacts, Error> {
         let script = Script::capture();
         let result = self.run(&script, kind, name);
+        output::refuse_unusable_choice(&script);
         output::rerun_lines(&script);
         result
     }

@@ -8,7 +8,9 @@ use cudalock_core::compile::verify::{ObjectSymbols, duplicates_between};
 use cudalock_core::formats::record::{self, BuiltLibrary, Record};
 use cudalock_core::formats::stamp::GUARD;
 use cudalock_core::formats::symbols::LinkSymbols;
+use cudalock_core::install::Progress;
 use cudalock_core::model::{Code, Finding, Level};
+use cudalock_core::probe::input_list::{self, InputList};
 use cudalock_core::probe::{file, files};
 use cudalock_core::rules::multiple_runtimes::{RuntimeUse, Sharing, multiple_runtimes};
 
@@ -71,6 +73,28 @@ fn read_record(path: &Path) -> Result<Option<Record>, Finding> {
     Record::decode(&text)
         .map(Some)
         .map_err(|reason| cannot_check(path, reason))
+}
+
+/// Has Cargo rerun each script whose inputs have changed in a way that dates do not show. Returns whether
+/// there is one.
+pub fn mark_stale(report: &BuildReport) -> Result<bool, Finding> {
+    let mut is_any_stale = false;
+    for run in &report.script_runs {
+        let path = run.out_dir.as_std_path().join(input_list::FILE);
+        let Ok(text) = fs::read_to_string(&path) else {
+            continue;
+        };
+        let list = InputList::decode(&text).map_err(|reason| cannot_check(&path, reason))?;
+        if let Some(changed) = list.first_changed() {
+            let changed = changed.display();
+            Progress::Shown.say(&format!(
+                "building again, as Cargo did not see that {changed} changed"
+            ));
+            fs::remove_file(&path).map_err(|reason| cannot_check(&path, reason))?;
+            is_any_stale = true;
+        }
+    }
+    Ok(is_any_stale)
 }
 
 /// The records of the scripts that succeeded, in the order of their packages.

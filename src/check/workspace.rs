@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use cargo_metadata::{BuildScript, Metadata, Package, TargetKind};
 use cudalock_core::model::{Code, Finding};
 use cudalock_core::probe::Env;
+use cudalock_core::probe::temporary::TemporaryFolder;
 
 use super::cargo::{BuildReport, Cargo, CargoArguments};
 use super::cudarc;
@@ -34,15 +35,17 @@ pub fn build(env: &Env, arguments: &CargoArguments) -> Result<WorkspaceBuild, Fi
     let manifest = &arguments.manifest(env).ok_or_else(no_workspace)?;
     let cannot_run = |error| cannot_check(manifest, format_args!("Cargo cannot be run: {error}"));
     let cargo = Cargo { env, manifest };
-    let failures_folder = tempfile::tempdir().map_err(|error| {
+    let failures_folder = TemporaryFolder::new().map_err(|error| {
         cannot_check(
             manifest,
             format_args!("no temporary folder can be made: {error}"),
         )
     })?;
-    let report = cargo
-        .build("build", arguments, failures_folder.path())
-        .map_err(cannot_run)?;
+    let build = || cargo.build("build", arguments, failures_folder.path());
+    let mut report = build().map_err(cannot_run)?;
+    if scripts::mark_stale(&report)? {
+        report = build().map_err(cannot_run)?;
+    }
 
     let build_failed = || cannot_check(manifest, "the build failed, as Cargo says above");
     let metadata = cargo.metadata().map_err(|error| match report.succeeded {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use cudalock_core::formats::flags;
+use cudalock_core::formats::command_line::CommandLine;
 use cudalock_core::model::{Arch, Suffix};
 use cudalock_core::probe::files;
 
@@ -103,83 +103,44 @@ fn cuda_arguments(compile: &Compile, arch: Arch, cuda_folder: &Path) -> Vec<Stri
     arguments
 }
 
-/// The options that decide what text is read, by clang's name and nvcc's long one.
-const OPTIONS: [(&str, &str); 8] = [
-    ("-D", "--define-macro"),
-    ("-U", "--undefine-macro"),
-    ("-I", "--include-path"),
-    ("-isystem", "--system-include"),
-    ("-include", "--pre-include"),
-    ("-std=", "--std"),
-    ("-iquote", "-iquote"),
-    ("-idirafter", "-idirafter"),
+/// The options that decide what text is read. nvcc's short names are clang's too.
+const OPTIONS: [&str; 8] = [
+    "-D",
+    "-U",
+    "-I",
+    "-isystem",
+    "-include",
+    "-std=",
+    "-iquote",
+    "-idirafter",
 ];
 
 /// The build's own macros, folders, forced headers and standard, each as one argument.
 pub fn user_arguments(compile: &Compile) -> Vec<String> {
-    let (mut for_nvcc, mut for_host_compiler) = (Vec::new(), Vec::new());
-    let mut nvcc_flags = compile.nvcc_flags.iter();
-    while let Some(flag) = nvcc_flags.next() {
-        if matches!(flag.as_str(), "-Xcompiler" | "--compiler-options") {
-            let lists = nvcc_flags
-                .next()
-                .into_iter()
-                .flat_map(|list| list_items(list));
-            for_host_compiler.extend(lists.flat_map(|item| flags::words(&item)));
-        } else if flag.starts_with("-X") || flag.ends_with("-options") {
-            nvcc_flags.next();
-        } else {
-            for_nvcc.push(flag.clone());
+    let line = CommandLine::parse(&compile.nvcc_flags);
+    let mut found = host_options(&compile.plain_arguments);
+    for argument in &line.arguments {
+        let mut options = OPTIONS.iter();
+        if let Some(name) = options.find(|name| name.trim_end_matches('=') == argument.name) {
+            found.extend(argument.items().iter().map(|item| format!("{name}{item}")));
         }
     }
-    let whole = |value: &str| vec![value.to_owned()];
-    [
-        options_in(&compile.plain_arguments, whole),
-        options_in(&for_nvcc, list_items),
-        options_in(&for_host_compiler, whole),
-    ]
-    .concat()
-}
-
-/// Finds [`OPTIONS`] in any of their spellings. `split` makes the values out of an option's text.
-fn options_in(arguments: &[String], split: fn(&str) -> Vec<String>) -> Vec<String> {
-    let mut found = Vec::new();
-    let mut arguments = arguments.iter();
-    while let Some(argument) = arguments.next() {
-        for (name, long_name) in OPTIONS {
-            let spellings = [name.trim_end_matches('='), long_name];
-            let value = match spellings
-                .iter()
-                .find_map(|spelling| argument.strip_prefix(spelling))
-            {
-                None => continue,
-                Some("") => arguments.next().map_or("", String::as_str),
-                // As in `-stdlib=`.
-                Some(rest) if name == "-std=" && !rest.starts_with(['=', ' ']) => continue,
-                Some(rest) => rest.trim_start_matches(['=', ' ']),
-            };
-            let values = split(value).into_iter().filter(|value| !value.is_empty());
-            found.extend(values.map(|value| format!("{name}{value}")));
-            break;
-        }
-    }
+    found.extend(host_options(&line.for_host_compiler()));
     found
 }
 
-/// nvcc splits a value at commas, except between quotes or after a backslash.
-fn list_items(list: &str) -> Vec<String> {
-    let (mut items, mut item, mut is_quoted) = (Vec::new(), String::new(), false);
-    let mut characters = list.chars();
-    while let Some(character) = characters.next() {
-        is_quoted ^= character == '"';
-        match character {
-            '\\' => item.extend(characters.next()),
-            ',' if !is_quoted => items.push(std::mem::take(&mut item)),
-            _ => item.push(character),
+/// Those of a host compiler's `words` that are [`OPTIONS`], in their order.
+fn host_options(words: &[String]) -> Vec<String> {
+    let mut found = Vec::new();
+    let mut words = words.iter();
+    while let Some(word) = words.next() {
+        if OPTIONS.contains(&word.as_str()) {
+            found.extend(words.next().map(|value| format!("{word}{value}")));
+        } else if OPTIONS.iter().any(|name| word.starts_with(name)) {
+            found.push(word.clone());
         }
     }
-    items.push(item);
-    items
+    found
 }
 
 #[cfg(test)]

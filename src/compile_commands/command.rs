@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use cudalock_core::formats::commands;
 use cudalock_core::formats::record::Record;
 use cudalock_core::model::{Code, Finding};
+use cudalock_core::probe::temporary::TemporaryFolder;
 use cudalock_core::probe::{Env, fetched, files};
 use serde_json::{Value, json};
 
@@ -103,7 +104,7 @@ fn read_entries(path: &Path) -> Result<Vec<Value>> {
 /// Returns the output folder of each build script, and whether Cargo succeeded. A script that an
 /// earlier build ran is not run again.
 fn run_scripts(cargo: &Cargo, arguments: &CargoArguments) -> Result<(BTreeSet<PathBuf>, bool)> {
-    let failures = tempfile::tempdir()?;
+    let failures = TemporaryFolder::new()?;
     let report = cargo.build("check", arguments, failures.path())?;
     let runs = report.script_runs.into_iter();
     let mut out_dirs = BTreeSet::from_iter(runs.map(|run| run.out_dir.into()));

@@ -1,7 +1,8 @@
 //! Running one call's stages through the cache.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -9,29 +10,32 @@ use std::sync::OnceLock;
 use cudalock_core::compile::schedule::{self, Estimate, Task};
 use cudalock_core::compile::stages::{self, Context, Outcome, Replay};
 use cudalock_core::compile::{Cache, JobSlots, reproducible};
+use cudalock_core::formats::dry_run::Tool;
 use cudalock_core::formats::entry::digest;
 use cudalock_core::formats::quoting;
+use cudalock_core::install::Progress;
 use cudalock_core::model::{Finding, text};
 use cudalock_core::probe::process::Group;
+use cudalock_core::probe::temporary::TemporaryFolder;
 use cudalock_core::probe::{Env, fetched, files};
 
-use super::arguments::Call;
+use super::call::Call;
 use super::depfile;
 
 /// The host compiler's messages are in the caller's language, which these choose.
 const LOCALE_VARIABLES: [&str; 5] = ["LC_ALL", "LC_CTYPE", "LC_MESSAGES", "LANG", "LANGUAGE"];
 
-/// Compiles, prints the messages and returns the exit status. `None` leaves it all to the real nvcc.
-pub fn through_cache(env: &Env, nvcc: &OsStr, call: &Call) -> Option<u8> {
-    let cache = open_cache(env).inspect_err(|finding| eprintln!("cudalock: {finding}"));
+/// Compiles, prints the messages and returns the exit status. `None` leaves it all to the real nvcc, whose
+/// command `nvcc` is, without the caller's arguments.
+pub fn through_cache(env: &Env, nvcc: &Command, call: &Call) -> Option<u8> {
+    let (source, threads) = (env.cwd().join(call.source()?), call.threads()?);
+    let cache = open_cache(env).inspect_err(|finding| Progress::Shown.say(finding.message()));
     let cache = cache.ok().filter(Cache::is_on)?;
-    let folder = tempfile::Builder::new()
-        .prefix("cudalock-")
-        .tempdir()
-        .ok()?;
-    quoting::fit_for_intermediates(folder.path()).then_some(())?;
+    let folder = TemporaryFolder::new().ok()?;
+    if !quoting::fit_for_intermediates(folder.path()) {
+        return None;
+    }
 
-    let source = call.source(env)?;
     let locale = LOCALE_VARIABLES.map(|name| {
         (
             name.into(),
@@ -48,33 +52,51 @@ pub fn through_cache(env: &Env, nvcc: &OsStr, call: &Call) -> Option<u8> {
         folder: folder.path().to_owned(),
         label: text::file_name(&source),
         name: text::file_name(&source),
-        host_compiler: "",
+        host_compiler: String::new(),
         log: &|message| {
             if is_verbose {
-                eprintln!("cudalock: {}", text::safe(message));
+                Progress::Shown.say(message);
             }
         },
     };
-    let mut command = Command::new(nvcc);
+    let mut command = Command::new(nvcc.get_program());
     command
-        .args(&call.arguments)
-        .args(flags_for_any_folder(call, &source));
-    let replay = Replay::plan(context, command, &Group::new().ok()?)?;
+        .args(nvcc.get_args())
+        .args(flags_for_any_folder(call, &source))
+        .args(call.words_without_threads());
+    let mut replay = Replay::plan(context, command, &Group::new().ok()?)?;
+    replay.identify_host_compiler()?;
     let depfile_path = replay.dry_run().depfile.clone();
+    let last = replay.dry_run().stages.last()?;
+    let (output, is_object) = (last.output()?.to_owned(), last.tool == Tool::HostCompiler);
+    let diverted = replay.divert_output();
 
     let outcome = OnceLock::new();
-    run_stages(env, call, replay, &outcome);
+    run_stages(env, threads, replay, &outcome);
     cache.trim();
-    let Outcome { ended, inputs, .. } = outcome.into_inner()?;
+    let outcome = outcome.into_inner()?;
     // nvcc has words of its own for a stage that a signal ended, which a shell reports from 129 on.
-    let status = ended
+    let status = outcome
+        .ended
         .status
         .code()
         .filter(|code| !(129..=192).contains(code))?;
-    if let Some(path) = depfile_path {
-        fs::write(path, depfile::write(call, &inputs?)?).ok()?;
+    // Only the stage itself can show what its failure does to the caller's file.
+    let has_failed_on_output = status != 0 && outcome.has_run_last_stage && diverted.is_some();
+    if has_failed_on_output || outcome.ended.has_other_output {
+        return None;
     }
-    eprint!("{}", ended.messages);
+    if let Some(path) = depfile_path {
+        fs::write(path, depfile::write(call, &outcome.inputs?)?).ok()?;
+    }
+    if let (0, Some(diverted)) = (status, diverted) {
+        // An assembler replaces its output, and NVIDIA's tools write into theirs.
+        if is_object {
+            let _ = fs::remove_file(&output);
+        }
+        fs::write(output, fs::read(diverted).ok()?).ok()?;
+    }
+    let _ = io::stderr().write_all(outcome.ended.messages.as_bytes());
     u8::try_from(status).ok()
 }
 
@@ -83,7 +105,7 @@ fn open_cache(env: &Env) -> Result<Cache, Finding> {
 }
 
 /// Leaves `outcome` empty after a fault of the machine, which the real nvcc will then meet or not.
-fn run_stages<'a>(env: &Env, call: &Call, replay: Replay<'a>, outcome: &'a OnceLock<Outcome>) {
+fn run_stages<'a>(env: &Env, threads: usize, replay: Replay<'a>, outcome: &'a OnceLock<Outcome>) {
     let first = Task {
         name: String::new(),
         order: 0,
@@ -102,7 +124,7 @@ fn run_stages<'a>(env: &Env, call: &Call, replay: Replay<'a>, outcome: &'a OnceL
     };
     let _ = schedule::run(
         env,
-        &JobSlots::Fixed(call.threads),
+        &JobSlots::Fixed(threads),
         vec![(estimate, first)],
         None,
     );
@@ -123,7 +145,7 @@ fn flags_for_any_folder(call: &Call, source: &Path) -> Vec<String> {
         .find(is_project)
         .and_then(|project| source.strip_prefix(project).ok());
     match inside {
-        Some(path) if !call.has("-G --device-debug -lineinfo --generate-line-info") => {
+        Some(path) if !call.all.has(&["-G", "-lineinfo"]) => {
             reproducible::source_path_flags(digest(path.as_os_str().as_encoded_bytes())).into()
         }
         _ => Vec::new(),

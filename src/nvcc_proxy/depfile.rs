@@ -1,6 +1,6 @@
 //! The list of headers that nvcc writes for `-MD` and `-MMD`, byte for byte.
 
-use super::arguments::Call;
+use super::call::Call;
 
 /// `inputs` are the source and its headers, each with whether it is a system header. `None` if one has a
 /// name that nvcc would spell in a way of its own.
@@ -10,17 +10,14 @@ pub fn write(call: &Call, inputs: &[(String, bool)]) -> Option<String> {
     if inputs.iter().any(|(path, _)| path.contains(is_odd)) {
         return None;
     }
-    let lists_system_headers = !call.has("-MMD --generate-nonsystem-dependencies-with-compile");
+    let lists_system_headers = !call.all.has(&["-MMD"]);
     let listed = inputs
         .iter()
         .filter(|(_, is_system)| lists_system_headers || !is_system);
     let paths: Vec<String> = listed.map(|(path, _)| path.replace(' ', "\\ ")).collect();
-    let target = call
-        .values("-MT --dependency-target-name")
-        .last()
-        .or(call.output())?;
+    let target = call.all.value("-MT").or(call.output())?;
     let mut text = format!("{target} : {}\n", paths.join(" \\\n    "));
-    if call.has("-MP --generate-dependency-targets") {
+    if call.all.has(&["-MP"]) {
         for header in paths.iter().skip(1) {
             text += &format!("\n{header}:\n");
         }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct ChoiceArguments {
     /// The Python, or other program, that will load what is built, or "none"; by default the active
     /// environment, if it has torch

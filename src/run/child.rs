@@ -1,7 +1,8 @@
 //! Running the user's command as if nothing stood between it and the shell.
 //!
-//! It shares this process's standard streams and process group, so the terminal reaches it directly.
-//! Signals that are sent to this process alone are passed on.
+//! It shares this process's standard streams and process group, so the terminal and a signal for the group
+//! reach it directly. A signal for this process alone is passed on. The system does not say which of the two
+//! a signal was, so a *witness* waits in the same group: what it gets too, the command has got already.
 
 use std::io;
 use std::process::{Command, ExitStatus};
@@ -21,23 +22,29 @@ pub use unix::{exit_like, run};
 
 #[cfg(unix)]
 mod unix {
-    use std::ffi::{c_int, c_void};
+    use std::collections::BTreeSet;
+    use std::ffi::c_int;
+    use std::io::{BufRead, BufReader, Write};
     use std::os::unix::process::ExitStatusExt;
-    use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+    use std::process::{Child, ChildStdout, Stdio};
+    use std::thread;
+    use std::time::Duration;
 
-    use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    use signal_hook::iterator::Signals;
 
     use super::{Command, ExitStatus, io};
 
     const PASSED_ON: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
-    /// The child's process id, or zero until it has one.
-    static CHILD: AtomicI32 = AtomicI32::new(0);
-    /// A signal that the child has yet to be sent.
-    static PENDING: AtomicI32 = AtomicI32::new(0);
+    /// A supervisor may signal the processes one by one. This is how long it has to reach the witness.
+    const SPREAD: Duration = Duration::from_millis(50);
 
     pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
-        let handled = PASSED_ON.map(handle_unless_ignored);
+        // One that is ignored, as under `nohup`, must stay ignored for the command too.
+        let handled = Vec::from_iter(PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)));
+        let mut witness = Witness::start(command, &handled).ok();
+        let mut signals = Signals::new(handled.iter().chain(&[SIGCHLD]))?;
         #[cfg(target_os = "linux")]
         // SAFETY: `prctl` is one system call, which is allowed between fork and exec.
         unsafe {
@@ -47,52 +54,92 @@ mod unix {
                 Ok(())
             });
         }
-        let status = command.spawn().and_then(|mut child| {
-            CHILD.store(child.id() as i32, SeqCst);
-            send_pending();
-            child.wait()
-        });
-        for signal in handled.into_iter().flatten() {
+        let mut wait = || {
+            let mut child = command.spawn()?;
+            let id = child.id() as i32;
+            loop {
+                if let Some(status) = child.try_wait()? {
+                    return Ok(status);
+                }
+                let mut received = BTreeSet::from_iter(signals.wait());
+                if received.iter().any(|&signal| signal != SIGCHLD) {
+                    thread::sleep(SPREAD);
+                    received.extend(signals.pending());
+                }
+                received.remove(&SIGCHLD);
+                for signal in received {
+                    let was_for_group = witness.as_mut().is_some_and(|witness| witness.got(signal));
+                    // SAFETY: these calls touch no memory, and the id is the child's until it is waited for.
+                    unsafe {
+                        if !was_for_group || libc::getpgid(id) != libc::getpgrp() {
+                            libc::kill(id, signal);
+                        }
+                    }
+                }
+            }
+        };
+        let status = wait();
+        for signal in handled {
             // SAFETY: the default action runs no code of ours.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
         status
     }
 
-    /// Returns `signal` if it now has the handler. One that is ignored, as under `nohup`, must stay
-    /// ignored for the child too.
-    fn handle_unless_ignored(signal: c_int) -> Option<c_int> {
-        // SAFETY: all zeros are a valid `sigaction`, the pointers are valid for the calls, and the
-        // handler only uses atomics and `kill`.
+    fn is_ignored(signal: c_int) -> bool {
+        // SAFETY: all zeros are a valid `sigaction`, which the call only fills in.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             libc::sigaction(signal, std::ptr::null(), &mut action);
-            if action.sa_sigaction == libc::SIG_IGN {
-                return None;
-            }
-            action.sa_sigaction = on_signal as *const () as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-            libc::sigaction(signal, &action, std::ptr::null_mut());
-        }
-        Some(signal)
-    }
-
-    extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-        // SAFETY: with `SA_SIGINFO` the kernel passes a valid `siginfo_t`.
-        let is_from_kernel = unsafe { (*info).si_code } > 0;
-        // The terminal sends what is typed to the whole group, so the child has it already.
-        let is_typed = is_from_kernel && matches!(signal, SIGINT | SIGQUIT);
-        if !is_typed || CHILD.load(SeqCst) == 0 {
-            PENDING.store(signal, SeqCst);
-            send_pending();
+            action.sa_sigaction == libc::SIG_IGN
         }
     }
 
-    fn send_pending() {
-        let child = CHILD.load(SeqCst);
-        if child != 0 {
-            // SAFETY: `kill` touches no memory. With no signal pending it sends none.
-            unsafe { libc::kill(child, PENDING.swap(0, SeqCst)) };
+    /// A shell that notes the signals that it gets. For each line of input it prints them and forgets them.
+    struct Witness {
+        shell: Child,
+        answers: BufReader<ChildStdout>,
+        /// What it has reported, and nobody has asked about yet.
+        unclaimed: BTreeSet<c_int>,
+    }
+
+    impl Witness {
+        fn start(command: &Command, signals: &[c_int]) -> io::Result<Self> {
+            let trap = |signal| format!("trap 'got=\"$got {signal}\" woken=1' {signal}; ");
+            let script = String::from_iter(signals.iter().map(trap))
+                + "while woken=; do if read _; then echo $got; got=; elif [ ! $woken ]; then exit; fi; done";
+            // It carries the command's words, so that `pkill -f` finds both or neither.
+            let mut shell = Command::new("/bin/sh")
+                .args(["-c", &script])
+                .arg(command.get_program())
+                .args(command.get_args())
+                .env_clear()
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn()?;
+            let mut witness = Self {
+                answers: BufReader::new(shell.stdout.take().expect("it is piped")),
+                shell,
+                unclaimed: BTreeSet::new(),
+            };
+            // The first answer shows that the traps are set.
+            witness.ask()?;
+            Ok(witness)
+        }
+
+        fn ask(&mut self) -> io::Result<()> {
+            writeln!(self.shell.stdin.as_ref().expect("it is piped"))?;
+            let mut answer = String::new();
+            self.answers.read_line(&mut answer)?;
+            let signals = answer.split_whitespace().flat_map(str::parse::<c_int>);
+            self.unclaimed.extend(signals);
+            Ok(())
+        }
+
+        /// Whether it has got `signal` too, since that was last asked.
+        fn got(&mut self, signal: c_int) -> bool {
+            self.ask().is_ok() && self.unclaimed.remove(&signal)
         }
     }
 

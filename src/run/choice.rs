@@ -3,7 +3,9 @@
 
 use std::ffi::OsStr;
 
-use cudalock_core::model::{Candidate, Code, Finding, Findings, Platform, Release, Setting};
+use cudalock_core::model::{
+    Candidate, Code, Finding, Findings, Platform, Release, Setting, Verdict,
+};
 use cudalock_core::probe::{Env, files, nvcc_search};
 use cudalock_core::resolve::{Context, Observations, Purpose, resolve};
 use cudalock_core::select::{Options, Selection};
@@ -15,6 +17,13 @@ use super::remedies::{NOT_FOR_TORCH, blames_toolkit, too_old_to_fetch_for};
 pub const OFFLINE_NOTE: &str =
     "nothing was fetched, because of `--offline` or `CUDALOCK_INSTALL=off`";
 
+pub struct Choice {
+    pub selection: Selection,
+    pub findings: Vec<Finding>,
+    /// The variables whose toolkits were passed over, each with the reason.
+    pub unfit: Vec<(Setting, String)>,
+}
+
 type Concluded = Result<(Selection, Vec<Finding>), Vec<Finding>>;
 
 /// Whether the user has forbidden fetching.
@@ -23,7 +32,11 @@ pub fn is_offline(env: &Env, arguments: &ChoiceArguments) -> bool {
     arguments.offline || permission.is_some_and(|setting| setting.is_off())
 }
 
-pub fn choose(env: &Env, arguments: &ChoiceArguments, host: &ChosenHost) -> Concluded {
+pub fn choose(
+    env: &Env,
+    arguments: &ChoiceArguments,
+    host: &ChosenHost,
+) -> Result<Choice, Vec<Finding>> {
     let release = arguments.release.as_deref();
     let release = release
         .map(|typed| required_release(typed, host))
@@ -43,30 +56,65 @@ pub fn choose(env: &Env, arguments: &ChoiceArguments, host: &ChosenHost) -> Conc
         require: release,
         ..Options::default()
     };
+    let mut unfit = Vec::new();
     loop {
         let (findings, candidates) = match attempt(&env, &options) {
-            (Ok(chosen), _) => return Ok(chosen),
+            (Ok((selection, findings)), _) => {
+                return Ok(Choice {
+                    selection,
+                    findings,
+                    unfit,
+                });
+            }
             (Err(findings), candidates) => (findings, candidates),
         };
         // `CUDALOCK_NVCC` is a deliberate choice, which only an option outranks.
         let named = nvcc_search::explicit(&env).filter(|setting| {
             setting.variable() != Some("CUDALOCK_NVCC") || options.require.is_some()
         });
-        let might_be_mended = findings.iter().any(|finding| {
+        let mendable = findings.iter().find(|finding| {
             let is_for_other_hardware =
                 [Code::DriverTooOld, Code::UnsupportedArch].contains(&finding.kind());
             blames_toolkit(finding) || (finding.is_error() && is_for_other_hardware)
         });
-        match named {
-            Some(setting) if might_be_mended => env = without_toolkit(&env, &setting),
-            Some(_) => return Err(findings),
-            None if nvcc_search::explicit(&env).is_some() => return Err(findings),
-            None => {
-                let is_offline = permission == "off";
-                return Err(explain(findings, &candidates, host, is_offline));
-            }
+        if let (Some(setting), Some(finding)) = (named, mendable) {
+            env = without_toolkit(&env, &setting);
+            let reason = reason_against(&setting, finding, &candidates);
+            unfit.push((setting, reason));
+        } else if nvcc_search::explicit(&env).is_some() {
+            return Err(with_unfit(findings, &unfit));
+        } else {
+            let findings = explain(findings, &candidates, host, permission == "off");
+            return Err(with_unfit(findings, &unfit));
         }
     }
+}
+
+/// Why the toolkit of `setting` led to `finding`, as a clause.
+fn reason_against(setting: &Setting, finding: &Finding, candidates: &[Candidate]) -> String {
+    if let Some(Verdict::Rejected(rejection)) = candidates.first().map(|named| &named.verdict) {
+        return format!("its nvcc {rejection}");
+    }
+    let message = finding.message();
+    message
+        .strip_prefix(&format!("{setting}: "))
+        .unwrap_or(message)
+        .to_owned()
+}
+
+/// The last search did not see the variables that were passed over, so its findings are told of them.
+fn with_unfit(mut findings: Vec<Finding>, unfit: &[(Setting, String)]) -> Vec<Finding> {
+    let notes = unfit
+        .iter()
+        .map(|(setting, reason)| format!("{setting} was passed over: {reason}"));
+    if let Some(mut last) = findings.pop_if(|_| !unfit.is_empty()) {
+        let reword = |text: &mut String| {
+            *text = text.replace("none of these is set", "none of these names one that fits")
+        };
+        last.rewrite(reword, |_| {});
+        findings.push(last.with_notes(notes));
+    }
+    findings
 }
 
 /// `--release` as a requirement: `12.9.*` or `13.*`.

@@ -1,11 +1,11 @@
 //! `run` and `env` from start to end. `run` leaves standard output to the command.
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::Command;
 use std::time::SystemTime;
 
-use cudalock_core::install::home::PROXY_VARIABLE;
 use cudalock_core::model::text::shell_word;
 use cudalock_core::model::{Code, Finding};
 use cudalock_core::probe::Env;
@@ -47,7 +47,11 @@ pub fn print_variables(arguments: &ChoiceArguments, output: &Output) -> Status {
 pub fn run(arguments: &RunArguments, format: Format) -> Status {
     let (env, output) = (Env::capture(), Output::on_standard_error(format));
     let program = Path::new(&arguments.command[0]);
-    let preparation = match prepare(&env, &arguments.choice, Some(program)) {
+    let choice = ChoiceArguments {
+        offline: arguments.choice.offline || is_offline_cargo(&env, &arguments.command),
+        ..arguments.choice.clone()
+    };
+    let preparation = match prepare(&env, &choice, Some(program)) {
         Ok(preparation) => preparation,
         Err(findings) => return output.could_not_check(&findings),
     };
@@ -61,7 +65,6 @@ pub fn run(arguments: &RunArguments, format: Format) -> Status {
             false => command.env(name, value),
         };
     }
-    command.env(PROXY_VARIABLE, std::env::current_exe().unwrap_or_default());
     let start = SystemTime::now();
     match child::run(&mut command) {
         Ok(status) if status.success() => {}
@@ -90,6 +93,14 @@ pub fn run(arguments: &RunArguments, format: Format) -> Status {
             Status::Passed
         }
     }
+}
+
+/// Whether `command` is Cargo, and has been told to stay off the network.
+fn is_offline_cargo(env: &Env, command: &[OsString]) -> bool {
+    let mut own_words = command.iter().take_while(|word| *word != "--");
+    Path::new(&command[0]).file_stem() == Some("cargo".as_ref())
+        && (own_words.any(|word| word == "--offline" || word == "--frozen")
+            || env.untracked("CARGO_NET_OFFLINE") == Some("true".as_ref()))
 }
 
 /// Judges what the command made, in the user's own environment, where it will have to load.

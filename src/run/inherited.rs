@@ -1,69 +1,112 @@
-//! What the user's environment already says of CUDA: other toolkits, and the work of an earlier `run`
-//! or `env`.
+//! What the user's environment already says of CUDA, and how much of that the command keeps.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cudalock_core::formats::entry::digest;
-use cudalock_core::model::{soname_major, text};
+use cudalock_core::model::text::{self, shell_word};
+use cudalock_core::model::{BareNumber, Setting, TargetList, soname_major};
 use cudalock_core::probe::toolkit::{API_HEADER, headers};
-use cudalock_core::probe::{Env, files, nvcc_search};
+use cudalock_core::probe::{Env, files, host_compiler, nvcc_search};
 use cudalock_core::select::Selection;
 
-pub type Variables = Vec<(&'static str, OsString)>;
+use super::earlier::{Changes, without_folders};
 
-/// Lists the variables that cudalock set where the user had none, each with a digest of its value.
-const RECORD: &str = "__CUDALOCK_SET";
+/// The variables that name a toolkit to CMake alone.
+const CMAKE_ROOTS: [&str; 2] = ["CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR"];
 
-const SEARCH_PATHS: [&str; 4] = ["PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "LD_RUN_PATH"];
+const TARGET_LISTS: [&str; 4] = [
+    "CUDAARCHS",
+    "CMAKE_CUDA_ARCHITECTURES",
+    "TORCH_CUDA_ARCH_LIST",
+    "CUDA_COMPUTE_CAP",
+];
 
-fn record_item(name: &str, value: &OsStr) -> String {
-    format!("{name}:{:x}", digest(value.as_encoded_bytes()) as u32)
+/// cudalock's own settings that may hold a relative path.
+const PATH_SETTINGS: [&str; 5] = [
+    "CUDALOCK_CACHE",
+    "CUDALOCK_HOME",
+    "CUDALOCK_CCBIN",
+    "CUDALOCK_CUDART",
+    "CUDALOCK_LAUNCHER",
+];
+
+/// Takes out of `ours` what would replace a variable of the user's that can stay. Returns a line for each
+/// other that changes its meaning, except those of [`OtherToolkits`].
+pub fn keep_users_own(env: &Env, selection: &Selection, ours: &mut Changes) -> Vec<String> {
+    let mut lines = Vec::new();
+    ours.retain(|name, value| {
+        let Some(setting) = env.setting(name).filter(|own| *own.value != **value) else {
+            return true;
+        };
+        let reason = match name.as_str() {
+            name if TARGET_LISTS.contains(&name) => {
+                let reason = why_targets_cannot_stay(env, selection, &setting);
+                if reason.is_none() {
+                    return false;
+                }
+                reason
+            }
+            "NVCC" | "CUDACXX" => {
+                for argument in nvcc_search::arguments(env, &setting) {
+                    value.push(format!(" {}", shell_word(argument)));
+                }
+                None
+            }
+            "CXX" | "CC" => Some(format!(
+                "nvcc {} refuses that compiler",
+                selection.toolkit.release
+            )),
+            "CUDAHOSTCXX" | "NVCC_CCBIN" => {
+                let named = host_compiler::named_by(env, &setting).map(|path| files::real(&path));
+                let is_chosen =
+                    named.is_ok_and(|path| path == files::real(&selection.host_compiler.path));
+                let winner = selection.settings.ccbin.as_ref().filter(|_| !is_chosen);
+                winner.map(|winner| format!("{winner} outranks it"))
+            }
+            _ => None,
+        };
+        let value = value.display();
+        lines.extend(
+            reason.map(|reason| format!("replacing {setting} with `{value}`, as {reason}")),
+        );
+        true
+    });
+    lines
 }
 
-/// The variable by which a later choice can tell `variables` from the user's own settings.
-pub fn record(env: &Env, variables: &Variables) -> (&'static str, OsString) {
-    let new = variables.iter().filter(|(name, _)| env.raw(name).is_none());
-    let items = new.map(|(name, value)| record_item(name, value));
-    (RECORD, text::join(items, ",").into())
+fn why_targets_cannot_stay(env: &Env, selection: &Selection, setting: &Setting) -> Option<String> {
+    if let Some(own) = env.setting("CUDALOCK_ARCHS") {
+        return Some(format!("{own} outranks it"));
+    }
+    // What cudalock cannot read, the tool may.
+    let list = TargetList::parse(&setting.value, BareNumber::Sass).ok()?;
+    if list.native && selection.fleet.gpus.is_empty() {
+        return Some("this machine has no GPU".to_owned());
+    }
+    let toolkit = &selection.toolkit;
+    let mut lacking = list
+        .targets
+        .archs()
+        .filter(|arch| !toolkit.capabilities.contains(&arch.capability));
+    let first = lacking.next()?;
+    let all = text::join([first].into_iter().chain(lacking), ", ");
+    Some(format!("nvcc {} cannot compile for {all}", toolkit.release))
 }
 
-/// The changes that undo an earlier `run` or `env`, so that its choices are not taken for the user's.
-/// An empty value unsets a variable.
-pub fn undo_earlier_run(env: &Env, homes: &Path) -> Vec<(String, OsString)> {
-    let mut changes = Vec::new();
-    for name in SEARCH_PATHS {
-        let shorter = without_folders(env, name, |folder| folder.starts_with(homes));
-        changes.extend(shorter.map(|list| (name.to_owned(), list)));
-    }
-    for name in nvcc_search::VARIABLES {
-        if env
-            .raw(name)
-            .is_some_and(|path| Path::new(path).starts_with(homes))
-        {
-            changes.push((name.to_owned(), OsString::new()));
-        }
-    }
-    let recorded = env.raw(RECORD).unwrap_or_default().to_string_lossy();
-    for item in recorded.split(',') {
-        let name = item.split(':').next().unwrap_or_default();
-        if env
-            .raw(name)
-            .is_some_and(|value| record_item(name, value) == item)
-        {
-            changes.push((name.to_owned(), OsString::new()));
+/// The command may change its folder before it starts nvcc or a build script, so these become absolute.
+pub fn absolute_settings(env: &Env) -> Changes {
+    let mut changes = Changes::new();
+    for name in PATH_SETTINGS {
+        let Some(setting) = env.setting(name).filter(|setting| !setting.is_off()) else {
+            continue;
+        };
+        let path = env.path(&setting.value);
+        let is_folder_to_make = PATH_SETTINGS[..2].contains(&name);
+        if is_folder_to_make || (setting.value.contains(std::path::is_separator) && path.exists()) {
+            changes.insert(name.to_owned(), OsString::from(path));
         }
     }
     changes
-}
-
-/// The list in the variable `name` without some of its folders, or `None` if it has none of them.
-fn without_folders(env: &Env, name: &str, is_unwanted: impl Fn(&Path) -> bool) -> Option<OsString> {
-    let all = Vec::from_iter(std::env::split_paths(env.raw(name)?));
-    let kept = Vec::from_iter(all.iter().filter(|folder| !is_unwanted(folder)));
-    std::env::join_paths(&kept)
-        .ok()
-        .filter(|_| kept.len() < all.len())
 }
 
 /// The other toolkits that the environment points to.
@@ -72,19 +115,20 @@ pub struct OtherToolkits {
     /// Where each is named, for the user.
     pub places: Vec<String>,
     /// The search paths, without the folders that would supply parts of another major in silence.
-    pub cleaned: Variables,
+    pub cleaned: Changes,
 }
 
 impl OtherToolkits {
-    pub fn find(env: &Env, selection: &Selection) -> Self {
+    /// `unfit` are the variables that were passed over, each with the reason.
+    pub fn find(env: &Env, selection: &Selection, unfit: &[(Setting, String)]) -> Self {
         let toolkit = &selection.toolkit;
         let is_other = |nvcc: &Path| files::real(nvcc) != files::real(&toolkit.nvcc);
         let mut others = Self::default();
-        for setting in nvcc_search::VARIABLES
-            .iter()
-            .filter_map(|name| env.setting(name))
-        {
-            if !nvcc_search::named_by(env, &setting).is_ok_and(|nvcc| !is_other(&nvcc)) {
+        let names = nvcc_search::VARIABLES.iter().chain(&CMAKE_ROOTS);
+        for setting in names.filter_map(|name| env.setting(name)) {
+            if let Some((_, reason)) = unfit.iter().find(|(other, _)| *other == setting) {
+                others.places.push(format!("{setting} ({reason})"));
+            } else if !nvcc_search::named_by(env, &setting).is_ok_and(|nvcc| !is_other(&nvcc)) {
                 others.places.push(setting.to_string());
             }
         }
@@ -131,7 +175,9 @@ impl OtherToolkits {
             }
             let is_unwanted = |folder: &Path| unwanted.contains(&env.cwd().join(folder));
             let shorter = without_folders(env, name, is_unwanted);
-            others.cleaned.extend(shorter.map(|list| (name, list)));
+            others
+                .cleaned
+                .extend(shorter.map(|list| (name.to_owned(), list)));
         }
         others
     }

@@ -4,6 +4,7 @@ mod arguments;
 mod child;
 mod choice;
 mod command;
+mod earlier;
 pub mod host;
 mod inherited;
 mod preparation;

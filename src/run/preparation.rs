@@ -1,10 +1,9 @@
 //! All that comes before the command: the choices, the libraries, the home and the variables.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cudalock_core::install::home::{self, Home, Sources};
+use cudalock_core::install::home::{self, Home, PROXY_VARIABLE, Sources};
 use cudalock_core::install::{Progress, libraries};
 use cudalock_core::model::libraries::{CUTLASS, package_of};
 use cudalock_core::model::{Code, Finding, Level, text};
@@ -12,7 +11,8 @@ use cudalock_core::probe::{Env, fetched};
 use cudalock_core::select::Selection;
 
 use super::arguments::ChoiceArguments;
-use super::choice::{OFFLINE_NOTE, choose, is_offline};
+use super::choice::{Choice, OFFLINE_NOTE, choose, is_offline};
+use super::earlier::{self, Changes};
 use super::host::ChosenHost;
 use super::inherited::{self, OtherToolkits};
 
@@ -23,8 +23,7 @@ const NEEDED_BY_TORCH_HEADER: [&str; 3] = ["cublas", "cusparse", "cusolver"];
 pub struct Preparation {
     pub selection: Selection,
     pub host: ChosenHost,
-    /// The variables to set. An empty value stands for none.
-    pub variables: BTreeMap<String, OsString>,
+    pub variables: Changes,
     pub warnings: Vec<Finding>,
 }
 
@@ -38,11 +37,15 @@ pub fn prepare(
     let alone = |finding| vec![finding];
     let wanted = libraries::parse_names(&arguments.with.join(",")).map_err(alone)?;
     let homes = home::folder(users_env).map_err(alone)?;
-    let mut variables = BTreeMap::from_iter(inherited::undo_earlier_run(users_env, &homes));
-    let env = &with_variables(users_env, &variables);
+    let mut variables = earlier::undo(users_env, &homes);
+    let env = &earlier::apply(users_env, &variables);
 
     let host = ChosenHost::find(env, arguments.host.as_deref(), program).map_err(alone)?;
-    let (selection, mut warnings) = choose(env, arguments, &host)?;
+    let Choice {
+        selection,
+        findings: mut warnings,
+        unfit,
+    } = choose(env, arguments, &host)?;
     warnings.retain(|finding| finding.level() > Level::Note);
     warnings.extend(host.warning.clone());
 
@@ -69,30 +72,30 @@ pub fn prepare(
     }
     let home = Home::assemble(env, &selection, &sources, &homes).map_err(alone)?;
 
-    let others = OtherToolkits::find(env, &selection);
-    let owned = |(name, value): (&str, OsString)| (name.to_owned(), value);
-    variables.extend(others.cleaned.into_iter().map(owned));
-    let ours = home.variables(&with_variables(users_env, &variables));
-    variables.extend([inherited::record(env, &ours)].map(owned));
-    variables.extend(ours.into_iter().map(owned));
+    let others = OtherToolkits::find(env, &selection, &unfit);
+    let mut ours = others.cleaned;
+    let of_home = home.variables(&earlier::apply(env, &ours)).into_iter();
+    ours.extend(of_home.map(|(name, value)| (name.to_owned(), value)));
+    let replaced = inherited::keep_users_own(env, &selection, &mut ours);
+    ours.extend(inherited::absolute_settings(env));
     if host.setting.is_none() && env.raw("CUDALOCK_HOST").is_some() {
-        variables.insert("CUDALOCK_HOST".to_owned(), OsString::new());
+        ours.insert("CUDALOCK_HOST".to_owned(), OsString::new());
     }
+    let this_program = std::env::current_exe().unwrap_or_default();
+    ours.insert(PROXY_VARIABLE.to_owned(), this_program.into());
+    variables.extend(earlier::record(env, &ours));
+    variables.extend(ours);
 
     announce(&selection, &host, &others.places);
+    for line in replaced {
+        Progress::Shown.say(&line);
+    }
     Ok(Preparation {
         selection,
         host,
         variables,
         warnings,
     })
-}
-
-fn with_variables(env: &Env, variables: &BTreeMap<String, OsString>) -> Env {
-    let pairs = variables
-        .iter()
-        .map(|(name, value)| (&**name, OsStr::new(value)));
-    env.with(&Vec::from_iter(pairs), env.cwd())
 }
 
 fn announce(selection: &Selection, host: &ChosenHost, overridden: &[String]) {

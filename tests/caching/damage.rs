@@ -143,7 +143,7 @@ fn a_full_disk_fails_or_gives_the_right_library() {
 #[test]
 fn a_cache_that_cannot_be_written_is_only_a_warning() {
     let (mut sandbox, _toolkit) = project();
-    write(&sandbox.root.join("cache/v2"), "");
+    write(&sandbox.root.join("cache/v3"), "");
     sandbox.set("CUDALOCK_CACHE", sandbox.root.join("cache"));
     build(&sandbox, &[]).says("warning[cache-unusable]");
     assert_holds(&sandbox, &["a=one", "b=one"]);

@@ -100,7 +100,7 @@ fn hook(toolkit: &Toolkit, when: &str, commands: &str) {
 
 /// Returns the paths of the entries in the default cache.
 fn entries(sandbox: &Sandbox) -> Vec<PathBuf> {
-    files::glob(&sandbox.root, "target/cudalock-cache/v2/entries/*/*")
+    files::glob(&sandbox.root, "target/cudalock-cache/v3/entries/*/*")
 }
 
 /// Moves the `OUT_DIR` of later builds, as another profile or target folder does.

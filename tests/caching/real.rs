@@ -52,7 +52,7 @@ fn a_system_header_that_is_a_link_counts_by_where_it_points_now() {
     let link = sandbox.root.join("a-system-folder/value.h");
     fs::create_dir(link.with_file_name("")).unwrap();
     sandbox.set("CPLUS_INCLUDE_PATH", link.with_file_name(""));
-    for value in ["v1", "v2"] {
+    for value in ["v1", "v3"] {
         let release = sandbox.root.join(value).join("value.h");
         write(&release, header(value));
         let _ = fs::remove_file(&link);

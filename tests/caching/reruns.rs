@@ -199,7 +199,7 @@ fn a_link_to_headers_that_is_pointed_elsewhere_reruns() {
         "cuda/a.cu",
         "#include <value.h>",
     );
-    for value in ["v1", "v2"] {
+    for value in ["v1", "v3"] {
         move_in(
             &sandbox,
             &sandbox.root.join(value).join("include/value.h"),

@@ -138,6 +138,20 @@ pub fn record_failure(script: &Script, findings: &[Finding]) {
     }
 }
 
+/// Fails the build if the user named an nvcc that cannot be used, whatever the script does with the error.
+/// A script takes `toolkit-not-found` for a machine without CUDA, and would go on without its kernels.
+pub fn refuse_unusable_choice(script: &Script) {
+    if let Some(setting) = script.unusable_choice.get()
+        && script.out_dir.is_some()
+    {
+        let message = format!(
+            "{setting} names no nvcc that works; correct it, or set `CUDALOCK_NVCC=off` to build without CUDA"
+        );
+        // Only the form with two colons has this key.
+        lock(&PRINTED).print_once(":error", message);
+    }
+}
+
 /// The runtimes that this script has linked so far.
 pub fn runtimes() -> Vec<RuntimeChoice> {
     let libraries = &lock(&PRINTED).record.libraries;

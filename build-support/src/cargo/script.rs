@@ -6,9 +6,11 @@ use std::time::SystemTime;
 
 use cudalock_core::compile::{JobSlots, Mode, Package};
 use cudalock_core::formats::quoting;
-use cudalock_core::model::{Code, Finding, Findings, Platform, Stop, text};
-use cudalock_core::probe::{Env, files};
-use cudalock_core::resolve::{self, Context, Observations, Purpose};
+use cudalock_core::model::{
+    Candidate, Code, Finding, Findings, Platform, Rejection, Setting, Stop, Verdict, text,
+};
+use cudalock_core::probe::{Env, files, nvcc_search};
+use cudalock_core::resolve::{self, Context, Observations, Purpose, on_demand};
 use cudalock_core::select::{Options, Selection, Settings};
 
 /// The wrappers of rustc that `cc` also puts before other compilers.
@@ -22,6 +24,8 @@ pub struct Script {
     pub out_dir: Option<PathBuf>,
     /// When the script made this call.
     pub called_at: SystemTime,
+    /// The variable that names an nvcc, once that has turned out to be missing or broken.
+    pub unusable_choice: OnceLock<Setting>,
 }
 
 impl Script {
@@ -29,7 +33,13 @@ impl Script {
         Self::new(Env::capture())
     }
 
-    pub fn new(env: Env) -> Self {
+    pub fn new(mut env: Env) -> Self {
+        if env.untracked("CUDALOCK_INSTALL").is_some()
+            && let Some(setting) = super::offline::setting(&env)
+        {
+            let reason = format!("Cargo is offline, by {setting}");
+            env = env.with(&[(on_demand::OFFLINE_VARIABLE, reason.as_ref())], env.cwd());
+        }
         let out_dir = env
             .untracked("OUT_DIR")
             .map(|folder| env.cwd().join(folder));
@@ -48,6 +58,7 @@ impl Script {
             platform,
             out_dir,
             called_at: SystemTime::now(),
+            unusable_choice: OnceLock::new(),
         }
     }
 
@@ -184,8 +195,25 @@ impl Script {
             out_dir: self.out_dir.as_deref(),
             build_folder: self.profile_folder(),
         };
-        let selection = resolve::resolve(&context, &mut Observations::default(), findings)
-            .inspect_err(|_| self.env.count_all())?;
+        let mut observations = Observations::default();
+        let selection =
+            resolve::resolve(&context, &mut observations, findings).inspect_err(|stop| {
+                self.env.count_all();
+                // No candidate at all means that the name leads to no program.
+                let is_broken = |named: &Candidate| {
+                    matches!(named.verdict, Verdict::Rejected(Rejection::Broken(_)))
+                };
+                if let Some(setting) = nvcc_search::explicit(&self.env)
+                    && !setting.is_off()
+                    && findings
+                        .iter()
+                        .chain(stop.finding())
+                        .any(|found| found.kind() == Code::ToolkitNotFound)
+                    && observations.candidates.first().is_none_or(is_broken)
+                {
+                    let _ = self.unusable_choice.set(setting);
+                }
+            })?;
         let Settings {
             requested, host, ..
         } = &selection.settings;

@@ -6,15 +6,16 @@ use std::time::SystemTime;
 use anyhow::Context;
 
 use super::Job;
-use super::cache::{Cache, Inspector, Key};
+use super::cache::{Cache, Inspection, Inspector, Key};
 use super::nvcc::{Nvcc, NvccOutput};
 use super::plan::Unit;
 use super::schedule::{Next, Task};
 use crate::formats::entry::Description;
 use crate::formats::symbols::LinkSymbols;
 use crate::model::{Code, Finding};
-use crate::probe::lock;
+use crate::probe::{Watch, lock};
 use crate::rules::compile_failed::refuses_code;
+use crate::rules::reruns::cannot_be_watched;
 
 /// How many times a file is compiled before giving up because its sources keep changing.
 pub const MAX_ATTEMPTS: usize = 3;
@@ -23,7 +24,7 @@ pub const MAX_ATTEMPTS: usize = 3;
 pub struct Compiled {
     pub description: Description,
     pub output: Vec<u8>,
-    /// Set if the result could not be stored in the cache.
+    /// Set if the result could not be stored in the cache, or cannot be watched.
     pub warning: Option<Finding>,
     /// Whether it is the result of the unit's fallback.
     pub is_fallback: bool,
@@ -42,6 +43,8 @@ pub struct Attempt<'a> {
     pub fallback: Option<&'a Unit>,
     /// The descriptions of the earlier tries, during each of which an input changed.
     pub unstable: Vec<Description>,
+    /// Set once a try has shown that a launcher's own cache could serve a stale result.
+    pub avoids_launcher: bool,
 }
 
 impl<'a> Attempt<'a> {
@@ -55,6 +58,7 @@ impl<'a> Attempt<'a> {
                 let unit = self.fallback.unwrap_or(self.unit);
                 nvcc.compile(
                     unit,
+                    self.avoids_launcher,
                     cache,
                     group,
                     Box::new(move |run| self.conclude(run, start)),
@@ -86,8 +90,17 @@ impl<'a> Attempt<'a> {
         for path in &run.inputs {
             names.extend(Some(package.portable(path)).filter(|name| *name != source));
         }
-        let (mut description, is_stable) =
-            self.inspector.describe(names, &unit.include_path, start);
+        let Inspection {
+            mut description,
+            is_stable,
+            gap,
+            assembler_reads_files,
+        } = (self.inspector).describe(names, run.assembler_inputs, &unit.include_path, start);
+        if run.used_launcher && assembler_reads_files {
+            // A launcher knows a compile by its preprocessed text, which lacks those files.
+            self.avoids_launcher = true;
+            return Ok(vec![self.task()]);
+        }
         // A file dated in the future never looks stable, so also accept two compiles in a row
         // that have the same description.
         if !is_stable && self.unstable.last() != Some(&description) {
@@ -108,7 +121,18 @@ impl<'a> Attempt<'a> {
             None => unit.key.clone(),
         };
         let key = key_of(self.fallback.unwrap_or(unit));
-        let warning = self.cache.store(&key, &description, &run.output).err();
+        let warning = match gap.max(unit.gap.clone()) {
+            None => self.cache.store(&key, &description, &run.output).err(),
+            Some(gap) if gap.needs_rerun => {
+                self.job.env.watch(Watch::Always);
+                Some(cannot_be_watched(&unit.label, &gap.reason))
+            }
+            Some(gap) => {
+                let label = unit.label.display();
+                (self.job.log)(&format!("{label}: not stored whole, as {}", gap.reason));
+                None
+            }
+        };
 
         // The next edit may need the stages that were reused this time.
         let mut usage = run.usage;

@@ -144,9 +144,11 @@ impl<'a> Compiler<'a> {
                     .zip(&compiled)
                     .filter(|(unit, _)| unit.has_source)
                 {
-                    surveys
-                        .for_unit(unit)
-                        .watch(self.job.env, &compiled.description, &unit.args);
+                    surveys.for_unit(unit).watch(
+                        self.job.env,
+                        &compiled.description,
+                        &unit.forced_includes,
+                    );
                 }
                 return Ok(compiled);
             }
@@ -186,6 +188,7 @@ impl<'a> Compiler<'a> {
                 result,
                 fallback: None,
                 unstable: Vec::new(),
+                avoids_launcher: false,
             };
             jobs.push((estimate, attempt.task()));
         }

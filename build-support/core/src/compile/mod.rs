@@ -30,7 +30,7 @@ pub mod stages;
 mod stamp;
 pub mod toolkit_flags;
 mod transcript;
-mod variables;
+pub mod variables;
 pub mod verify;
 
 pub use cache::Cache;

@@ -18,6 +18,7 @@ use super::transcript::{self, Ended, Usage};
 use super::{Job, scratch, shown, stamp};
 use crate::formats::entry::digest;
 use crate::formats::preprocessed::Preprocessed;
+use crate::formats::source_text::{AssemblerInput, assembler_inputs};
 use crate::formats::{depfile, nvcc, quoting};
 use crate::model::{Code, Finding, NoProgram, Toolkit};
 use crate::probe::process::{self, Group};
@@ -30,9 +31,12 @@ pub struct NvccOutput {
     pub messages: String,
     /// The source and its headers, as nvcc names them.
     pub inputs: Vec<PathBuf>,
+    /// `None` if the preprocessed text, which alone shows all of these, was not to be had.
+    pub assembler_inputs: Option<Vec<AssemblerInput>>,
     pub usage: Usage,
     /// Whether no stage was reused.
     pub is_cold: bool,
+    pub used_launcher: bool,
 }
 
 pub struct Nvcc<'a> {
@@ -65,12 +69,15 @@ impl<'a> Nvcc<'a> {
     pub fn compile<'t>(
         &'t self,
         unit: &'t Unit,
+        avoids_launcher: bool,
         cache: &'t Cache,
         group: &Group,
         then: Box<dyn FnOnce(Result<NvccOutput, Finding>) -> Next<'t> + Send + 't>,
     ) -> Next<'t> {
         let launcher = lock(&self.launcher).clone().ok().flatten();
-        let launcher = launcher.filter(|_| unit.has_source);
+        // A launcher has a cache of its own, which may know nothing of a file that a flag names.
+        let launcher =
+            launcher.filter(|_| unit.has_source && unit.gap.is_none() && !avoids_launcher);
         let mut replay = None;
         if launcher.is_none() && !unit.targets.is_empty() {
             let context = stages::Context {
@@ -83,7 +90,7 @@ impl<'a> Nvcc<'a> {
                     "{} {} {}",
                     self.job.package.name, self.job.name, unit.output
                 ),
-                host_compiler: &self.job.selection.host_compiler.identity,
+                host_compiler: self.job.selection.host_compiler.identity.clone(),
                 log: self.job.log,
             };
             replay = Replay::plan(context, self.prepare(unit, None)?.0, group);
@@ -107,6 +114,7 @@ impl<'a> Nvcc<'a> {
             let run = self.read_results(unit, outcome.ended, Ok(inputs.collect()));
             then(run.map(|run| NvccOutput {
                 is_cold: outcome.is_cold,
+                assembler_inputs: Some(outcome.assembler_inputs),
                 ..run
             }))
         }))
@@ -172,7 +180,17 @@ impl<'a> Nvcc<'a> {
         if let (Ok(inputs), Some(stamp)) = (&mut inputs, shared_stamp) {
             inputs.retain(|path| Path::new(path) != stamp);
         }
-        self.read_results(unit, ended, inputs)
+        let texts = files::glob(&folder, "*.ii");
+        let of_texts = texts
+            .iter()
+            .flat_map(fs::read)
+            .flat_map(|text| assembler_inputs(&text));
+        let assembler_inputs = (!texts.is_empty()).then(|| of_texts.collect());
+        Ok(NvccOutput {
+            assembler_inputs,
+            used_launcher: launcher.is_some(),
+            ..self.read_results(unit, ended, inputs)?
+        })
     }
 
     /// Makes the unit's folder afresh. Returns the command that compiles the unit, and the path of the
@@ -241,7 +259,9 @@ impl<'a> Nvcc<'a> {
                 messages: ended.messages.clone(),
                 inputs: inputs.filter(|path| !path.starts_with(&folder)).collect(),
                 usage: ended.usage,
+                assembler_inputs: None,
                 is_cold: true,
+                used_launcher: false,
             })
         };
         let run = read();

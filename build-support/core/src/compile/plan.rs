@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::cache::gap::{self, Gap};
 use super::cache::{IncludePath, Key};
 use super::{Job, Mode, OutputKind, Source, reproducible, stamp, toolkit_flags, variables};
+use crate::formats::command_line::{CommandLine, host_values};
 use crate::formats::entry::digest;
 use crate::formats::flags::{self, Flags};
 use crate::formats::quoting;
@@ -32,6 +34,10 @@ pub struct Unit {
     /// The cache key, without the contents of the source.
     pub key: Key,
     pub include_path: IncludePath,
+    /// The headers that flags force into the source.
+    pub forced_includes: Vec<String>,
+    /// Set if its flags alone keep its result from being stored.
+    pub gap: Option<Gap>,
     /// What its device code is compiled for.
     pub targets: Targets,
     /// The same unit without its implied PTX, for code that cannot be compiled for that.
@@ -155,8 +161,8 @@ impl<'a> Planner<'a> {
         if is_draft {
             args.extend(draft_flags(selection.toolkit.release, &user));
         }
-        let has_line_info = options.debug || user.has(&["-lineinfo", "--generate-line-info"]);
-        let has_debug = options.debug || user.has(&["-g", "-G", "--debug", "--device-debug"]);
+        let has_line_info = options.debug || user.has(&["-lineinfo"]);
+        let has_debug = options.debug || user.has(&["-g", "-G"]);
         if is_cuda && !has_debug && !has_line_info {
             let unique_name = format!("{:?}", (&package.name, self.job.name, &label));
             args.extend(reproducible::flags(selection, &unique_name, &user));
@@ -192,6 +198,12 @@ impl<'a> Planner<'a> {
             .with("the targets", format!("{targets}{made_from} {support:?}"))
             .with("the stamp", stamp.as_deref().unwrap_or_default());
 
+        let (env, line) = (self.job.env, CommandLine::parse(&args));
+        let for_host = [line.for_host_compiler(), variables::flags(env)].concat();
+        let for_host = gap::with_response_files(env, for_host);
+        let forced_for_host = host_values(&for_host, &["-include", "-imacros"]);
+        let other_folders = [line.items("-isystem"), flags::header_folders(&for_host)].concat();
+
         // From here on the arguments may hold paths of this checkout, which must stay out of the key.
         let output = output_name(&source.path, &label, kind);
         let stamp_folder = stamp
@@ -208,7 +220,9 @@ impl<'a> Planner<'a> {
             output,
             is_draft,
             key,
-            include_path: self.include_path(includes, &user),
+            include_path: self.include_path(includes, other_folders),
+            forced_includes: [line.items("-include"), forced_for_host].concat(),
+            gap: gap::in_flags(env, &line, &variables::flags(env)),
             targets: targets.clone(),
             fallback,
         })
@@ -218,19 +232,19 @@ impl<'a> Planner<'a> {
     fn code_flags(&self, user: &Flags, kind: OutputKind) -> Vec<String> {
         let options = self.job.options;
         let mut args = self.common_args.clone();
-        let mut add_unless_given = |flag: &str, prefixes: &[&str]| {
-            let is_given = |given: &String| prefixes.iter().any(|prefix| given.starts_with(prefix));
-            if !user.rest.iter().any(is_given) {
+        let given = CommandLine::parse(&user.rest);
+        let mut add_unless_given = |flag: &str, names: &[&str]| {
+            if !given.has(names) {
                 args.push(flag.to_owned());
             }
         };
-        add_unless_given("-O3", &["-O", "--optimize"]);
+        add_unless_given("-O3", &["-O"]);
         if let Some(std) = &options.std {
-            add_unless_given(&format!("-std={std}"), &["-std", "--std"]);
+            add_unless_given(&format!("-std={std}"), &["-std"]);
         }
         if options.debug {
-            add_unless_given("-g", &["--debug"]);
-            add_unless_given("-lineinfo", &["-G", "--device-debug", "-lineinfo"]);
+            add_unless_given("-g", &["-g"]);
+            add_unless_given("-lineinfo", &["-G", "-lineinfo"]);
         }
         if self.job.selection.settings.flags.rdc {
             args.push("-rdc=true".to_owned());
@@ -246,13 +260,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Every folder that the compile will search for headers.
-    fn include_path(&self, mut includes: Vec<PathBuf>, user: &Flags) -> IncludePath {
-        let Job {
-            selection,
-            host_compiler_flags,
-            ..
-        } = self.job;
-        let in_flags = flags::header_folders(&[&user.rest[..], &host_compiler_flags.args].concat());
+    fn include_path(&self, mut includes: Vec<PathBuf>, in_flags: Vec<String>) -> IncludePath {
+        let selection = self.job.selection;
         includes.extend(in_flags.into_iter().map(PathBuf::from));
         includes.extend_from_slice(&self.includes_from_env);
         IncludePath {
@@ -283,10 +292,9 @@ impl<'a> Planner<'a> {
             targets.gencode_flags(),
         ]
         .concat();
-        for pair in self.job.selection.settings.flags.rest.windows(2) {
-            if pair[0] == "-Xnvlink" || pair[0] == "--nvlink-options" {
-                args.extend_from_slice(pair);
-            }
+        let given = CommandLine::parse(&self.job.selection.settings.flags.rest);
+        for argument in given.all("-Xnvlink") {
+            args.extend_from_slice(&argument.words);
         }
         let key = self
             .key("device link", "o")
@@ -295,6 +303,8 @@ impl<'a> Planner<'a> {
                 format!("{args:?} {}", files::identity(device_runtime)),
             )
             .with("the objects", digests);
+        let env = self.job.env;
+        let gap = gap::in_flags(env, &CommandLine::parse(&args), &variables::flags(env));
         for object in objects {
             args.push(quoting::path("the object", object)?);
         }
@@ -313,6 +323,8 @@ impl<'a> Planner<'a> {
             is_draft: false,
             key,
             include_path: IncludePath::default(),
+            forced_includes: Vec::new(),
+            gap,
             targets: Targets::default(),
             fallback: None,
         })
@@ -350,8 +362,7 @@ impl<'a> Planner<'a> {
 
 /// The flags that turn the optimisation of device code off, unless the user's already say how much to do.
 fn draft_flags(release: Release, user: &Flags) -> Vec<String> {
-    let is_level = |flag: &String| flag.starts_with("-Ofc") || flag.starts_with("--Ofast-compile");
-    if user.has(&["-G", "--device-debug"]) || user.rest.iter().any(is_level) {
+    if user.has(&["-G", "-Ofc"]) {
         Vec::new()
     } else if release >= FIRST_WITH_FAST_COMPILE {
         vec!["-Ofc=max".to_owned()]
@@ -363,8 +374,7 @@ fn draft_flags(release: Release, user: &Flags) -> Vec<String> {
 /// nvcc knows extensions only in lower case, so it must be told the language of `k.CU`.
 fn language_flag(source: &Path, user: &Flags) -> Option<String> {
     let known = source_extension(source)?;
-    let names_language = |arg: &String| matches!(arg.split(['=', ' ']).next(), Some("-x" | "--x"));
-    let is_needed = source.extension()? != known && !user.rest.iter().any(names_language);
+    let is_needed = source.extension()? != known && !user.has(&["-x"]);
     is_needed.then(|| format!("--x={}", if known == "cu" { "cu" } else { "c++" }))
 }
 

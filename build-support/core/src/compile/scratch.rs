@@ -3,7 +3,7 @@
 //! nvcc names its intermediate files after the source, and passes their paths on without escaping
 //! commas or double quotes. A comma splits the path, and a double quote ends the shell's quoting.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -12,11 +12,12 @@ use anyhow::{Context, Result, bail};
 
 use crate::formats::quoting;
 use crate::probe::files;
+use crate::probe::temporary::TemporaryFolder;
 
 /// An empty folder for nvcc to work in.
 pub struct Scratch {
     path: PathBuf,
-    is_temporary: bool,
+    _temporary: Option<TemporaryFolder>,
     _lock: Option<File>,
 }
 
@@ -27,26 +28,22 @@ impl Scratch {
     /// is killed, and would remove the next build's files or replace its archive.
     pub fn new(wanted: PathBuf) -> Result<Self> {
         let _lock = lock_beside(&wanted).ok();
-        let is_temporary = !quoting::fit_for_intermediates(&wanted);
-        let path = if is_temporary {
-            temporary_path()
+        let (path, _temporary) = if quoting::fit_for_intermediates(&wanted) {
+            let _ = fs::remove_dir_all(&wanted);
+            fs::create_dir_all(&wanted)
+                .with_context(|| format!("cannot make {}", wanted.display()))?;
+            (wanted, None)
         } else {
-            wanted
+            let parent =
+                Some(std::env::temp_dir()).filter(|folder| quoting::fit_for_intermediates(folder));
+            let parent = parent.unwrap_or("/tmp".into());
+            let folder = TemporaryFolder::new_in(&parent)
+                .with_context(|| format!("cannot make a folder in {}", parent.display()))?;
+            (folder.path().to_owned(), Some(folder))
         };
-        let create = || -> io::Result<()> {
-            let mut builder = DirBuilder::new();
-            if is_temporary {
-                #[cfg(unix)]
-                std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-            } else {
-                let _ = fs::remove_dir_all(&path);
-            }
-            builder.recursive(!is_temporary).create(&path)
-        };
-        create().with_context(|| format!("cannot make {}", path.display()))?;
         Ok(Self {
             path,
-            is_temporary,
+            _temporary,
             _lock,
         })
     }
@@ -60,25 +57,11 @@ fn lock_beside(folder: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-fn temporary_path() -> PathBuf {
-    let parent = Some(std::env::temp_dir()).filter(|folder| quoting::fit_for_intermediates(folder));
-    let name = format!("cudalock-{}", files::unique_name());
-    parent.unwrap_or("/tmp".into()).join(name)
-}
-
 impl Deref for Scratch {
     type Target = Path;
 
     fn deref(&self) -> &Path {
         &self.path
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        if self.is_temporary {
-            let _ = fs::remove_dir_all(&self.path);
-        }
     }
 }
 

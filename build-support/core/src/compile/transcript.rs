@@ -13,8 +13,10 @@ use crate::probe::process::Group;
 #[derive(Clone, Default)]
 pub struct Ended {
     pub status: ExitStatus,
-    /// Its stdout and stderr together.
+    /// Its stdout and then its stderr.
     pub messages: String,
+    /// Whether they are more than text on stderr, which is all that a stored result can repeat.
+    pub has_other_output: bool,
     pub usage: Usage,
 }
 
@@ -26,22 +28,31 @@ impl Ended {
             ..Self::default()
         }
     }
+
+    pub fn can_be_stored(&self) -> bool {
+        self.status.success() && !self.has_other_output
+    }
 }
 
 /// Runs a program in `group` to its end. `folder` may get a file for its messages.
 pub fn run(command: &mut Command, group: &Group, folder: &Path) -> io::Result<Ended> {
-    let transcript = Transcript::new(&folder.join(files::unique_name()))?;
-    transcript.attach(command)?;
+    let transcript = || Transcript::new(&folder.join(files::unique_name()));
+    let (stdout, stderr) = (transcript()?, transcript()?);
+    command
+        .stdout(stdout.0.try_clone()?)
+        .stderr(stderr.0.try_clone()?);
     let clock = Instant::now();
     let (status, usage) = wait_measured(group.spawn(command)?)?;
+    let (stdout, stderr) = (stdout.text()?, stderr.text()?);
     Ok(Ended {
         status,
-        messages: transcript.text()?,
+        has_other_output: !stdout.is_empty() || stderr.contains(char::REPLACEMENT_CHARACTER),
+        messages: stdout + &stderr,
         usage: usage.unwrap_or_else(|| Usage::unmeasured(clock)),
     })
 }
 
-/// A file that captures a program's stdout and stderr. It is not a pipe, because any server that the
+/// A file that captures a program's stdout or stderr. It is not a pipe, because any server that the
 /// program starts would hold a pipe open.
 struct Transcript(File);
 
@@ -73,13 +84,6 @@ impl Transcript {
             .create_new(true)
             .open(path)
             .map(Self)
-    }
-
-    fn attach(&self, command: &mut Command) -> io::Result<()> {
-        command
-            .stdout(self.0.try_clone()?)
-            .stderr(self.0.try_clone()?);
-        Ok(())
     }
 
     fn text(&self) -> io::Result<String> {

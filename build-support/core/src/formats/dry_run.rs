@@ -14,6 +14,7 @@ const OPAQUE_FLAGS: [&str; 6] = ["-show-src", "-olto", "-lto", "-P", ">", "2>"];
 
 pub const MODULE_ID_FILE: &str = "--module_id_file_name";
 pub const STUB_FILE: &str = "--stub_file_name";
+pub const LISTING_FILE: &str = "--gen_device_file_name";
 pub const SOURCE_NAME: &str = "--orig_src_file_name";
 pub const SOURCE_PATH: &str = "--orig_src_path_name";
 pub const MAKES_MODULE_ID: &str = "--gen_module_id_file";
@@ -120,6 +121,12 @@ impl DryRun {
             && count(Tool::HostCompiler) == count(Tool::HostFrontEnd)
             && run.stages.last()?.output().is_some();
         (is_one_compile && KNOWN_MAJORS.contains(&run.release.major())).then_some(run)
+    }
+
+    /// The value that nvcc gives a variable, which is empty if it gives none.
+    pub fn variable(&self, wanted: &str) -> &str {
+        let found = self.variables.iter().rfind(|(name, _)| name == wanted);
+        found.map_or("", |(_, value)| value.as_str())
     }
 
     fn read_stage(&self, line: &str) -> Option<Stage> {

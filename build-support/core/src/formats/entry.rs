@@ -18,7 +18,7 @@ pub fn digest(bytes: &[u8]) -> Digest {
 }
 
 /// A file that the compiler read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Input {
     pub name: String,
     pub digest: Digest,

@@ -1,7 +1,9 @@
-//! nvcc's command line: the flags that change what cudalock must judge, picked out from the rest.
+//! The flags of a build that change what cudalock must judge, picked out from the rest.
 
 use std::fmt;
 
+pub use super::command_line::words;
+use super::command_line::{CommandLine, LTO_OPTIONS, host_values};
 use crate::model::{Arch, BareNumber, ParseError, Suffix, TargetList, libraries, text};
 
 /// Why some flags cannot be used. Each `String` is the flag at fault.
@@ -37,29 +39,6 @@ impl fmt::Display for FlagError {
     }
 }
 
-/// Splits a variable or an options file into arguments. Quotes keep spaces, and are removed unless
-/// they are part of a macro's value.
-pub fn words(line: &str) -> Vec<String> {
-    let mut words = Vec::new();
-    let (mut word, mut quote, mut escaped) = (String::new(), None, false);
-    for c in line.chars() {
-        let in_define = word.starts_with("-D") && word.contains('=');
-        match c {
-            '"' | '\'' if escaped => word.push(c),
-            '"' | '\'' if quote.is_none_or(|open| open == c) => {
-                quote = if quote.is_none() { Some(c) } else { None };
-                word.extend(in_define.then_some(c));
-            }
-            _ if c.is_whitespace() && quote.is_none() => words.push(std::mem::take(&mut word)),
-            _ => word.push(c),
-        }
-        escaped = c == '\\' && !escaped;
-    }
-    words.push(word);
-    words.retain(|word| !word.is_empty());
-    words
-}
-
 /// nvcc flags, grouped by what they mean to cudalock.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Flags {
@@ -78,90 +57,74 @@ pub struct Flags {
     pub rest: Vec<String>,
 }
 
-/// Flags whose next argument belongs to another tool, however much it looks like one of nvcc's.
-const FORWARDING_FLAGS: [&str; 13] = [
-    "-Xcompiler",
-    "--compiler-options",
-    "-Xlinker",
-    "--linker-options",
-    "-Xptxas",
-    "--ptxas-options",
-    "-Xnvlink",
-    "--nvlink-options",
-    "-Xarchive",
-    "--archive-options",
-    "-Xfatbin",
-    "-Xcudafe",
-    "-Xcicc",
+/// The options that would change what kind of file nvcc writes, or where.
+const OUTPUT_OPTIONS: [&str; 17] = [
+    "-o",
+    "-odir",
+    "-ptx",
+    "-cubin",
+    "-fatbin",
+    "-cuda",
+    "-optix-ir",
+    "-ltoir",
+    "-E",
+    "-M",
+    "-MM",
+    "-MF",
+    "-MT",
+    "-lib",
+    "-dlink",
+    "-dryrun",
+    "-keep-dir",
 ];
-
-/// Flags that would change what kind of file nvcc writes, or where.
-const OUTPUT_FLAGS: &str = "-o --output-file -odir --output-directory -ptx --ptx -cubin --cubin -fatbin --fatbin \
-    -cuda --cuda -optix-ir --optix-ir -ltoir --ltoir -E --preprocess -M -MM -MF -MT -lib --lib \
-    -dlink --device-link -dryrun --dryrun -keep-dir --keep-dir";
 
 impl Flags {
     /// Picks out of `args` the flags that cudalock interprets, and refuses those that cannot work.
     pub fn parse(args: &[String]) -> Result<Self, FlagError> {
         let mut flags = Self::default();
         let (mut arch, mut codes) = (None, Vec::new());
-        let mut args = args.iter().map(String::as_str);
-        while let Some(arg) = args.next() {
-            let (name, attached) = match arg.split_once(['=', ' ']) {
-                _ if arg.starts_with("-I") && arg.len() > 2 => {
-                    ("-I", Some(arg[2..].trim_start_matches(['=', ' '])))
-                }
-                Some((name, value)) => (name, Some(value.trim_start())),
-                None => (arg, None),
+        let line = CommandLine::parse(args);
+        for argument in &line.arguments {
+            let typed = || {
+                let name = argument.words[0].split(['=', ' ']).next();
+                name.unwrap_or_default().to_owned()
             };
-            let mut value = || {
-                attached
-                    .or_else(|| args.next())
-                    .ok_or_else(|| FlagError::NoValue(arg.to_owned()))
-            };
-            match name {
-                "-ccbin" | "--compiler-bindir" => {
-                    flags.ccbin = Some(text::trim_quotes(value()?).to_owned())
-                }
-                "-arch" | "--gpu-architecture" => arch = Some(text::trim_quotes(value()?)),
-                "-code" | "--gpu-code" => codes.push(value()?),
-                "-gencode" | "--generate-code" => flags.add_targets(value()?)?,
-                "-I" | "--include-path" => flags.includes.extend(paths(value()?)),
-                "-optf" | "--options-file" => flags.options_files.extend(paths(value()?)),
-                "-rdc" | "--relocatable-device-code" => flags.rdc = value()? == "true",
-                "-dc" | "--device-c" => flags.rdc = true,
-                "-cudart" | "--cudart" => match text::trim_quotes(value()?) {
+            if argument.is(&LTO_OPTIONS) {
+                return Err(FlagError::DeviceLto(typed()));
+            } else if argument.is(&OUTPUT_OPTIONS) {
+                return Err(FlagError::ChangesOutput(typed()));
+            } else if argument.lacks_value() {
+                return Err(FlagError::NoValue(typed()));
+            }
+            let value = argument.value.as_deref().unwrap_or_default();
+            match argument.name.as_str() {
+                "-ccbin" => flags.ccbin = Some(text::trim_quotes(value).to_owned()),
+                "-arch" => arch = Some(text::trim_quotes(value)),
+                "-code" => codes.push(value),
+                "-gencode" => flags.add_targets(value)?,
+                "-I" => flags.includes.extend(argument.items()),
+                "-optf" => flags.options_files.extend(argument.items()),
+                "-rdc" => flags.rdc = value == "true",
+                "-dc" => flags.rdc = true,
+                "-cudart" => match text::trim_quotes(value) {
                     kind @ ("none" | "shared" | "static") => flags.cudart = Some(kind.to_owned()),
                     // nvcc judges any other value.
                     other => flags.rest.push(format!("--cudart={other}")),
                 },
-                "-l" | "--library" => flags.add_libraries(value()?),
-                "-L" | "--library-path" => flags.library_folders.extend(paths(value()?)),
-                _ if arg.starts_with("-L") => flags.library_folders.extend(paths(&arg[2..])),
+                "-l" => flags.add_libraries(value),
+                "-L" => flags.library_folders.extend(argument.items()),
                 // cudalock supplies these itself, where they apply.
-                "-t" | "--threads" => drop(value()?),
-                _ if name.strip_prefix("-t").and_then(text::number).is_some() => {}
-                "-c" | "--compile" | "-fPIC" | "-fpic" | "-MD" | "-MMD" | "" => {}
-                "-dlto" | "--dlink-time-opt" | "-lto" | "--lto" => {
-                    return Err(FlagError::DeviceLto(name.to_owned()));
-                }
-                _ if OUTPUT_FLAGS.split(' ').any(|flag| flag == name) => {
-                    return Err(FlagError::ChangesOutput(name.to_owned()));
-                }
-                _ if FORWARDING_FLAGS.contains(&name) => {
-                    let value = value()?;
-                    if matches!(name, "-Xlinker" | "--linker-options") {
+                "-t" | "-c" | "-fPIC" | "-fpic" | "-MD" | "-MMD" => {}
+                "" if value.trim().is_empty() => {}
+                _ if argument.is_for_another_tool() && argument.value.is_some() => {
+                    if argument.name == "-Xlinker" {
                         for word in text::items(value) {
                             flags.add_libraries(word.strip_prefix("-l").unwrap_or_default());
                         }
                     }
-                    flags.rest.extend([name.to_owned(), value.to_owned()]);
+                    flags.rest.extend([typed(), value.to_owned()]);
                 }
-                // Only its name tells `-lcublas` from `-lineinfo`, so nvcc gets both.
-                _ => {
-                    flags.add_libraries(arg.strip_prefix("-l").unwrap_or_default());
-                    flags.rest.push(arg.to_owned());
-                }
+                _ => flags.rest.extend_from_slice(&argument.words),
             }
         }
         match (arch, codes.join(",")) {
@@ -223,71 +186,22 @@ impl Flags {
         Ok(())
     }
 
-    /// Whether any of `names` is among the flags that go to nvcc, or inside one for another tool.
+    /// Whether any of the options with these short names goes to nvcc or to the host compiler.
     pub fn has(&self, names: &[&str]) -> bool {
-        let has = |arg: &String| arg.split([',', ' ']).any(|part| names.contains(&part));
-        self.rest.iter().any(has)
+        let line = CommandLine::parse(&self.rest);
+        let for_host = line.for_host_compiler();
+        line.has(names) || for_host.iter().any(|word| names.contains(&word.as_str()))
     }
 }
 
 /// Whether `args` have nvcc read every source as CUDA, whatever its extension.
 pub fn force_cuda(args: &[String]) -> bool {
-    let (mut follows_x_flag, mut is_cuda) = (false, false);
-    let mut args = args.iter();
-    while let Some(arg) = args.next() {
-        if FORWARDING_FLAGS.contains(&arg.as_str()) {
-            args.next();
-            continue;
-        }
-        for word in arg.split(['=', ' ']).filter(|word| !word.is_empty()) {
-            if follows_x_flag {
-                is_cuda = word == "cu";
-            }
-            follows_x_flag = word == "-x" || word == "--x";
-        }
-    }
-    is_cuda
+    CommandLine::parse(args).value("-x") == Some("cu")
 }
 
-/// The folders that `-I`, `-isystem` and similar flags name in `args`, for nvcc or for its host
-/// compiler.
-pub fn header_folders(args: &[String]) -> Vec<String> {
-    let mut folders = Vec::new();
-    let mut parts = Vec::new();
-    for arg in args {
-        // One argument may hold several flags: `-Xcompiler '-g -I /d'` or `-Xcompiler -O2,-I/c`.
-        match arg.split_once(" -") {
-            Some(_) => parts.extend(words(arg)),
-            None => parts.extend(arg.split(',').map(str::to_owned)),
-        }
-    }
-    let mut parts = parts.into_iter();
-    while let Some(part) = parts.next() {
-        let names = [
-            "-I",
-            "-isystem",
-            "-iquote",
-            "-idirafter",
-            "--system-include",
-        ];
-        match names.iter().find_map(|name| part.strip_prefix(name)) {
-            Some("") => {
-                folders.extend(parts.find(|next| !FORWARDING_FLAGS.contains(&next.as_str())))
-            }
-            Some(attached) => folders.push(attached.trim_start_matches(['=', ' ']).to_owned()),
-            None => {}
-        }
-    }
-    folders
-}
-
-/// nvcc splits a list of paths at commas, unless it is quoted.
-fn paths(value: &str) -> Vec<String> {
-    if value.starts_with('"') {
-        vec![text::trim_quotes(value).to_owned()]
-    } else {
-        value.split(',').map(str::to_owned).collect()
-    }
+/// The folders that a host compiler's `words` add to its search for headers.
+pub fn header_folders(words: &[String]) -> Vec<String> {
+    host_values(words, &["-I", "-isystem", "-iquote", "-idirafter"])
 }
 
 #[cfg(test)]
@@ -296,15 +210,6 @@ mod tests {
 
     fn parse(line: &str) -> Flags {
         Flags::parse(&words(line)).unwrap()
-    }
-
-    #[test]
-    fn quotes_keep_spaces() {
-        let line = r#" -ccbin "/my gcc/g++"  -DA="b c" -DB=\"x\" "#;
-        assert_eq!(
-            words(line),
-            ["-ccbin", "/my gcc/g++", r#"-DA="b c""#, r#"-DB=\"x\""#]
-        );
     }
 
     #[test]
@@ -351,14 +256,6 @@ mod tests {
             (flags.ccbin.as_deref(), flags.targets),
             (Some("/g++"), None)
         );
-    }
-
-    #[test]
-    fn header_folders_are_found_behind_any_flag() {
-        let args = words(
-            "-isystem=/a -Xcompiler -iquote -Xcompiler /b -Xcompiler -O2,-I/c -Xcompiler '-g -I /d'",
-        );
-        assert_eq!(header_folders(&args), ["/a", "/b", "/c", "/d"]);
     }
 
     #[test]

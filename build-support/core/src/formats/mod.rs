@@ -3,6 +3,7 @@
 //! Nothing here opens a file, or trusts an offset or a size.
 
 mod bytes;
+pub mod command_line;
 pub mod commands;
 pub mod cudart;
 pub mod depfile;
@@ -22,6 +23,7 @@ pub mod preprocessed;
 pub mod quoting;
 pub mod record;
 pub mod signatures;
+pub mod source_text;
 pub mod stamp;
 pub mod stub;
 pub mod symbols;

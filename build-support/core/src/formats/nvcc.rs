@@ -41,6 +41,8 @@ pub struct Folders {
     pub programs: Vec<PathBuf>,
     pub includes: Vec<PathBuf>,
     pub libraries: Vec<PathBuf>,
+    /// The flags of all stages, without those that name the source or a temporary file.
+    pub flags: String,
 }
 
 /// Reads lines such as `#$ INCLUDES="-I/usr/local/cuda/bin/../include"`.
@@ -65,6 +67,12 @@ pub fn folders(dryrun: &str) -> Folders {
             "PATH" => folders.programs.extend(std::env::split_paths(value.trim())),
             "INCLUDES" | "SYSTEM_INCLUDES" => folders.includes.extend(paths()),
             "LIBRARIES" => folders.libraries.extend(paths()),
+            _ if name.contains(' ') => {
+                let words = name.split(' ').chain(value.split(' '));
+                let is_fixed =
+                    |word: &&str| word.starts_with(['-', '"']) && !word.contains("probe");
+                folders.flags.extend(words.filter(is_fixed));
+            }
             _ => {}
         }
     }

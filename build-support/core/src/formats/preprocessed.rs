@@ -3,7 +3,10 @@
 //! A place is a file, a line and an indentation. A comment moves code to other places without changing
 //! it. Places matter only to diagnostics, to debug information, and to code that asks where it is.
 
+use std::collections::BTreeMap;
+
 use super::entry::{Digest, digest};
+use super::source_text::{AssemblerInput, assembler_inputs};
 use super::{depfile, find, find_all};
 
 /// What code calls to learn its place after preprocessing. `__LINE__` has been expanded by then.
@@ -56,8 +59,7 @@ pub struct Preprocessed {
     pub device_asks_for_places: bool,
     /// Whether any code may.
     pub asks_for_places: bool,
-    /// Whether it may have the assembler read a file.
-    pub assembler_reads_files: bool,
+    pub assembler_inputs: Vec<AssemblerInput>,
 }
 
 impl Preprocessed {
@@ -73,7 +75,7 @@ impl Preprocessed {
         let mut read = Self {
             code: digest(&without_places(text)),
             asks_for_places: !queries.is_empty() || find(text, b"__builtin_source_loc").is_some(),
-            assembler_reads_files: !mentions(&[".incbin", ".include "]).is_empty(),
+            assembler_inputs: assembler_inputs(text),
             ..Self::default()
         };
         let starts = [0]
@@ -186,6 +188,25 @@ pub fn without_places(text: &[u8]) -> Vec<u8> {
     code
 }
 
+/// The front end's listing of device code, with its local variables numbered in order. It names each after
+/// its line in the preprocessed text, as in `__cuda_local_var_36120_12_non_const_t`.
+pub fn listing_without_places(listing: &[u8]) -> Vec<u8> {
+    const PREFIX: &[u8] = b"__cuda_local_var_";
+    let (mut code, mut copied, mut lines) = (Vec::new(), 0, BTreeMap::new());
+    for at in find_all(listing, PREFIX).map(|at| at + PREFIX.len()) {
+        let digits = listing[at..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit());
+        let (end, count) = (at + digits.count(), lines.len());
+        let number = lines.entry(&listing[at..end]).or_insert(count);
+        code.extend_from_slice(&listing[copied..at]);
+        code.extend_from_slice(number.to_string().as_bytes());
+        copied = end;
+    }
+    code.extend_from_slice(&listing[copied..]);
+    code
+}
+
 /// Where each `R"x(` and its `)x"` start. White space between them is code. What only looks like a raw
 /// string is listed too, which does no harm.
 fn raw_strings(text: &[u8]) -> Vec<(usize, usize)> {
@@ -248,6 +269,16 @@ mod tests {
             "{library}# 1 \"k.cu\"\nsource_location::current();"
         ));
         assert!(used.device_asks_for_places);
+    }
+
+    #[test]
+    fn a_listing_tells_variables_apart_but_not_their_lines() {
+        let listing = |lines: [u32; 3]| {
+            let names = lines.map(|line| format!("__cuda_local_var_{line}_4_t;"));
+            listing_without_places(names.concat().as_bytes())
+        };
+        assert_eq!(listing([7, 9, 7]), listing([107, 112, 107]));
+        assert_ne!(listing([7, 9, 7]), listing([7, 9, 9]));
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 use std::path::Path;
 
+use super::command_line::CommandLine;
 use super::flags::FlagError;
 use crate::model::{Code, Finding, ToolkitFault, text};
 
@@ -137,39 +138,24 @@ pub fn program(what: &str, program: &Path) -> Result<String, Finding> {
 
 /// Refuses a flag, written in nvcc's own syntax, that its shell would act on.
 pub fn check_flags(args: &[String]) -> Result<(), FlagError> {
-    const FLAGS_THAT_NVCC_QUOTES: [&str; 6] = [
-        "-D",
-        "--define-macro",
-        "-isystem",
-        "--system-include",
-        "-include",
-        "--pre-include",
-    ];
-    let mut previous = "";
-    for arg in args {
-        let is_quoted = FLAGS_THAT_NVCC_QUOTES.contains(&previous)
-            || (!previous.starts_with("-X")
-                && !previous.ends_with("-options")
-                && FLAGS_THAT_NVCC_QUOTES
-                    .iter()
-                    .any(|flag| arg.starts_with(flag)));
-        // A backslash could undo the quoting, but only where it comes to stand before a quote.
-        let may_end_quoting = arg.contains('\\')
-            && (arg.contains(['"', '\'']) || arg.contains("\\,") || arg.ends_with('\\'));
-        let special = if is_quoted && !may_end_quoting {
-            "$`"
-        } else if cfg!(windows) {
-            "$`|&<>"
-        } else {
-            "$`;|&<>()"
-        };
-        if let Some(c) = arg
-            .chars()
-            .find(|&c| special.contains(c) || text::is_control(c))
-        {
-            return Err(FlagError::ShellSyntax(c, arg.clone()));
+    for argument in CommandLine::parse(args).arguments {
+        let is_quoted_by_nvcc = argument.is(&["-D", "-isystem", "-include"]);
+        for word in argument.words {
+            // A backslash could undo the quoting, but only where it comes to stand before a quote.
+            let may_end_quoting = word.contains('\\')
+                && (word.contains(['"', '\'']) || word.contains("\\,") || word.ends_with('\\'));
+            let special = if is_quoted_by_nvcc && !may_end_quoting {
+                "$`"
+            } else if cfg!(windows) {
+                "$`|&<>"
+            } else {
+                "$`;|&<>()"
+            };
+            let is_special = |&c: &char| special.contains(c) || text::is_control(c);
+            if let Some(character) = word.chars().find(is_special) {
+                return Err(FlagError::ShellSyntax(character, word));
+            }
         }
-        previous = arg;
     }
     Ok(())
 }

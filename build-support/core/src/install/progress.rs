@@ -18,7 +18,8 @@ pub enum Progress {
 impl Progress {
     pub fn say(self, message: &str) {
         let message = text::safe(message);
-        eprintln!("cudalock: {message}");
+        // A full disk or a closed pipe is no reason to stop the work.
+        let _ = writeln!(std::io::stderr(), "cudalock: {message}");
         if self == Self::Hidden
             && let Ok(mut terminal) = File::options().write(true).open("/dev/tty")
         {

@@ -146,6 +146,27 @@ pub fn identity(path: &Path) -> String {
     format!("{} {stat:?}\n", real(path).display())
 }
 
+/// A fingerprint of the metadata, which changes whenever the file does.
+pub fn stat(metadata: &fs::Metadata) -> String {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        format!(
+            "{}:{}:{}.{}:{}.{}",
+            metadata.ino(),
+            metadata.size(),
+            metadata.mtime(),
+            metadata.mtime_nsec(),
+            metadata.ctime(),
+            metadata.ctime_nsec()
+        )
+    }
+    // On other systems a file can be replaced without a change to its metadata. The current time makes
+    // the fingerprint never match, so the contents are always compared.
+    #[cfg(not(unix))]
+    format!("{}:{:?}", metadata.len(), SystemTime::now()).replace(' ', "")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

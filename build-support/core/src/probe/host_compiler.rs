@@ -1,10 +1,13 @@
 //! The C++ compilers that nvcc could use for host code.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::process::Question;
 use super::{Env, Watch, files};
+use crate::formats::command_line;
 use crate::formats::nvcc::defined_number;
 use crate::model::{
     CompilerFamily, Cpu, HostCompiler, HostCompilerFault, NoProgram, Platform, Setting, text,
@@ -80,14 +83,20 @@ pub fn alternatives(env: &Env, platform: &Platform) -> Vec<PathBuf> {
 }
 
 /// A running query for a compiler's family, version, architecture and include folders.
-pub struct HostCompilerProbe {
+pub struct HostCompilerProbe<'a> {
+    env: &'a Env,
     path: PathBuf,
     question: Question,
 }
 
-impl HostCompilerProbe {
-    pub fn start(env: &Env, path: &Path) -> Self {
+impl<'a> HostCompilerProbe<'a> {
+    pub fn start(env: &'a Env, path: &Path) -> Self {
         env.watch(Watch::Tool(path.to_owned()));
+        if is_script(path) {
+            // It may find the real compiler there.
+            env.raw("PATH");
+            env.count(&["PATH"]);
+        }
         let mut command = env.command(path);
         // With these flags gcc and clang print their predefined macros and include folders.
         // `cl.exe` prints its banner when it is given no arguments.
@@ -95,6 +104,7 @@ impl HostCompilerProbe {
             command.args(["-x", "c++", "-E", "-dM", "-v", "-"]);
         }
         Self {
+            env,
             path: path.to_owned(),
             question: Question::start(command),
         }
@@ -104,11 +114,45 @@ impl HostCompilerProbe {
         let fault = |error| HostCompilerFault::Tool(self.path.clone(), error);
         let answer = self.question.answer(timeout).map_err(fault)?;
         if is_cl(&self.path) {
-            parse_msvc_banner(&self.path, &answer.text)
-        } else {
-            parse_gcc_or_clang(&self.path, &answer.success().map_err(fault)?)
+            return parse_msvc_banner(&self.path, &answer.text);
+        }
+        let answer = answer.success().map_err(fault)?;
+        let mut compiler = parse_gcc_or_clang(&self.path, &answer)?;
+        compiler.identity += &identify_what_runs(self.env, &answer);
+        Ok(compiler)
+    }
+}
+
+pub fn is_script(program: &Path) -> bool {
+    let mut start = [0; 2];
+    let read = File::open(program).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && start == *b"#!"
+}
+
+/// Sees through wrappers, such as a script or `ccache`. With `-v`, gcc and clang print the command of the
+/// compiler proper, with every flag that was added on the way.
+fn identify_what_runs(env: &Env, answer: &str) -> String {
+    let mut identity = String::new();
+    for line in answer.lines() {
+        if line.starts_with("COLLECT_GCC_OPTIONS=") {
+            identity += line;
+        } else if line.starts_with(' ') && line.contains(" -E ") {
+            let mut words = command_line::words(line);
+            words.retain(|word| !word.contains("-compilation-dir"));
+            identity += &words.join(" ");
+            let assembler = env.untracked_copy().program("as");
+            for program in words
+                .first()
+                .map(PathBuf::from)
+                .into_iter()
+                .chain(assembler)
+            {
+                identity += &files::identity(&program);
+                env.watch(Watch::System(program));
+            }
         }
     }
+    identity
 }
 
 fn is_cl(path: &Path) -> bool {

@@ -12,6 +12,7 @@ pub mod glibc;
 pub mod gpu;
 pub mod host;
 pub mod host_compiler;
+pub mod input_list;
 pub mod library;
 pub mod library_search;
 pub mod linker;
@@ -20,6 +21,7 @@ pub mod memory;
 pub mod nvcc_search;
 pub mod process;
 pub mod substitute;
+pub mod temporary;
 pub mod toolkit;
 mod watch;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::nvcc_search::FoundNvcc;
 use super::process::{self, Question};
-use super::{Env, Watch, files};
+use super::{Env, Watch, files, host_compiler};
 use crate::formats::{self, quoting};
 use crate::model::{Capability, Part, Platform, Release, ToolError, Toolkit, ToolkitFault};
 
@@ -115,6 +115,12 @@ impl Prober<'_> {
 
         // The identity must change whenever a program or file that takes part in compiling does.
         let mut identity = banner;
+        if host_compiler::is_script(&nvcc) {
+            // It may find the real nvcc on `PATH`, and add flags from anywhere.
+            self.env.raw("PATH");
+            self.env.count(&["PATH"]);
+            identity += &reported.flags;
+        }
         let other_programs = ["nvcc", "cudafe++", "fatbinary", "nvlink"]
             .map(|name| bin.join(format!("{name}{EXE}")));
         let data_files = [
@@ -169,7 +175,7 @@ impl Prober<'_> {
             .filter(|path| quoting::safe_program(path));
         for host_compiler in std::iter::once(None).chain(fallback_compiler.map(Some)) {
             let mut command = self.env.command(nvcc);
-            command.args(["--dryrun", "-E", "-x", "cu", "probe.cu"]);
+            command.args(["--dryrun", "-c", "-x", "cu", "probe.cu"]);
             if let Some(path) = host_compiler {
                 command.arg("-ccbin").arg(path);
             }

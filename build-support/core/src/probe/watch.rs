@@ -18,6 +18,8 @@ pub enum Watch {
     Sources(PathBuf),
     /// A path that does not exist, and would change the result if it did.
     Absent(PathBuf),
+    /// A folder or a program of the system, which changes with too many packages to be watched by date.
+    System(PathBuf),
     /// An input that cannot be watched, so the result is never taken as up to date.
     Always,
 }

@@ -9,14 +9,14 @@ use crate::select::Settings;
 use crate::select::host_compiler::{HostCompilerNeeds, Preference};
 
 /// The host compiler to try first. Its probe runs in the background until `finish` is called.
-pub struct PreferredCompiler {
+pub struct PreferredCompiler<'a> {
     preference: Preference,
     pub path: Option<PathBuf>,
-    probe: Option<HostCompilerProbe>,
+    probe: Option<HostCompilerProbe<'a>>,
 }
 
-impl PreferredCompiler {
-    pub fn start(context: &Context, settings: &Settings) -> Result<Self, Finding> {
+impl<'a> PreferredCompiler<'a> {
+    pub fn start(context: &Context<'a>, settings: &Settings) -> Result<Self, Finding> {
         let Context { env, platform, .. } = *context;
         let cxx_setting = || {
             platform
@@ -76,15 +76,11 @@ impl PreferredCompiler {
                 .finish(settings.timeout)
                 .ok()
         });
-        let override_flags = [
-            "-allow-unsupported-compiler",
-            "--allow-unsupported-compiler",
-        ];
         let needs = HostCompilerNeeds {
             toolkit,
             platform,
             allows_too_new: findings.policy.allows(Code::UnsupportedHostCompiler)
-                || settings.flags.has(&override_flags),
+                || settings.flags.has(&["-allow-unsupported-compiler"]),
         };
         let (compiler, note) =
             findings.ok_or_record(needs.choose(&self.preference, preferred, alternatives))?;

@@ -14,6 +14,20 @@ use crate::rules::compile_failed::missing_headers;
 use crate::rules::remedies::how_to_fetch;
 use crate::select::InstallPermission;
 
+/// A caller that has been told to stay off the network puts the reason in this variable of its [`Env`].
+pub const OFFLINE_VARIABLE: &str = "__CUDALOCK_OFFLINE";
+
+/// The note that `what` is not fetched, if the caller is offline.
+pub(super) fn offline_note(env: &Env, what: &str) -> Option<Finding> {
+    let reason = env.untracked(OFFLINE_VARIABLE)?.display();
+    // Nothing that could be watched says when that ends.
+    env.watch(Watch::Always);
+    Some(Finding::remark(
+        Code::Choice,
+        format!("{what} is not fetched, as {reason}"),
+    ))
+}
+
 /// `CUDALOCK_INSTALL`, unless it is unset or off.
 pub fn permission(env: &Env) -> Result<Option<InstallPermission>, Finding> {
     env.setting("CUDALOCK_INSTALL")
@@ -34,6 +48,10 @@ pub fn fetch(
         return Ok(true);
     }
     if release < OLDEST_FETCHABLE || permission(env)?.is_none() {
+        return Ok(false);
+    }
+    if let Some(note) = offline_note(env, &package.title(release)) {
+        findings.add([note]);
         return Ok(false);
     }
     install::libraries::ensure(env, release, &[package.name], Progress::Hidden)?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Context, Purpose};
+use super::{Context, Purpose, on_demand};
 use crate::install::{self, Progress};
 use crate::model::{Candidate, Code, Finding, Findings, Setting, Toolkit, ToolkitOrigin};
 use crate::probe::nvcc_search::{self, FoundNvcc, Guesses, VARIABLES};
@@ -152,6 +152,12 @@ impl ToolkitSearch<'_> {
                 None,
             ),
             Fetch::Release(release) => {
+                if let Some(note) =
+                    on_demand::offline_note(self.context.env, &format!("CUDA {release}"))
+                {
+                    findings.add([note]);
+                    return Ok(None);
+                }
                 let progress = match self.context.purpose {
                     Purpose::Command => Progress::Shown,
                     _ => Progress::Hidden,

@@ -40,6 +40,15 @@ pub fn plain_ptx_left_out(sources: &[&Path], suffixed: Arch) -> Finding {
         ))
 }
 
+/// `flag` is in `CXXFLAGS`, and would lay out types on the host in another way than on the device.
+pub fn layout_flag_left_out(flag: &str) -> Finding {
+    let message =
+        format!("`{flag}` in `CXXFLAGS` is not passed on, since device code would not follow it");
+    Finding::warning(Code::InvalidSetting, message)
+        .note("C++ that is compiled with it may disagree with these sources about a type that both use")
+        .help("take it out of `CXXFLAGS`, and say it in the source for the types that need it")
+}
+
 /// A library that `-l` names in `setting` was not found. This is no error, since the script may link
 /// it by other means, and a call into it from the objects is judged by itself.
 pub fn library_in_flags_not_found(not_found: Finding, setting: &Setting) -> Finding {

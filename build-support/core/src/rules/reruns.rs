@@ -1,6 +1,6 @@
 //! When a build script must run again, and why one never stops doing so.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::model::{Code, Finding, text};
 
@@ -36,6 +36,18 @@ pub fn dated_in_the_future(paths: &[PathBuf]) -> Option<Finding> {
         "`touch {}`, or set this machine's clock",
         text::join(words, " ")
     )))
+}
+
+/// `always-reruns`, for a source with an input that has no path to watch.
+pub fn cannot_be_watched(source: &Path, reason: &str) -> Finding {
+    let message = format!(
+        "every build will run this script again, because cudalock cannot tell all that {} reads",
+        source.display()
+    );
+    Finding::warning(Code::AlwaysReruns, message)
+        .about(source)
+        .note(reason)
+        .help("spell out the file's path there, from the package's folder")
 }
 
 const MAX_NAMED: usize = 5;

@@ -9,13 +9,17 @@
 //! - A missing path cannot be named, or the script would always run. [`absent`] stands in for it.
 //!
 //! Cargo walks all that is below a named folder, on every command. So a folder is not named if it is
-//! huge or holds the build's own output. `docs/speed.md` says what is missed then.
+//! huge or holds the build's own output. A workspace `check` sees what is missed then, by the
+//! [`input_list`].
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use cudalock_core::model::{Code, Finding, text};
+use cudalock_core::probe::input_list::{self, InputList};
 use cudalock_core::probe::{Watch, files};
 
 use super::absent;
@@ -39,6 +43,7 @@ pub struct Reruns {
     pub paths: Vec<String>,
     /// `None` until the first call.
     rewrites: Option<Rewrites>,
+    inputs: InputList,
 }
 
 /// The role in which a path is examined. Each path is examined once in each role.
@@ -76,6 +81,7 @@ impl Reruns {
             absent: BTreeSet::new(),
             visited: BTreeSet::new(),
         };
+        self.inputs.add(&watched, out_dir);
         let mut findings = Vec::new();
         for watch in watched {
             match watch {
@@ -84,6 +90,7 @@ impl Reruns {
                 Watch::Headers(folder, names) => planner.watch_headers(&folder, &names),
                 Watch::Sources(folder) => findings.extend(planner.watch_sources(&folder)),
                 Watch::Absent(path) => planner.absent.extend((!path.exists()).then_some(path)),
+                Watch::System(_) => {}
                 Watch::Always => planner.always_rerun(),
             }
         }
@@ -99,9 +106,21 @@ impl Reruns {
                 Err(_) => planner.always_rerun(),
             }
         }
+        // If the list cannot be written it is missing, and so the script runs again.
+        let list = out_dir.join(input_list::FILE);
+        let _ = write_with_old_date(&list, &self.inputs.encode());
+        planner.watch_path(&list);
         self.paths.append(&mut planner.paths);
         findings
     }
+}
+
+/// Writes a file that Cargo will not take for newer than this run.
+fn write_with_old_date(path: &Path, text: &str) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let mut file = fs::File::create(path)?;
+    file.write_all(text.as_bytes())?;
+    file.set_modified(UNIX_EPOCH + Duration::from_secs(1_000_000_000))
 }
 
 impl RerunPlanner<'_> {

@@ -95,7 +95,7 @@ impl History {
         if !changed.is_empty() {
             format!("{} changed", changed.join(" and "))
         } else if survey.is_current(&self.description) {
-            "its entry in the cache is gone or damaged".to_owned()
+            "its entry in the cache is gone or damaged, or was never stored".to_owned()
         } else {
             "a header with the name of one that it reads came or went".to_owned()
         }

@@ -4,30 +4,9 @@ use std::fs::{self, Metadata};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-/// Stands in for the [`stat`] of a path that is not a file. nvcc's dependency list can hold such
+/// Stands in for the [`stat`](crate::probe::files::stat) of a path that is not a file. nvcc's dependency list can hold such
 /// paths, because it includes the names in `#line` directives.
 pub const ABSENT: &str = "absent";
-
-/// A fingerprint of the metadata, which changes whenever the file does.
-pub fn stat(metadata: &Metadata) -> String {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        format!(
-            "{}:{}:{}.{}:{}.{}",
-            metadata.ino(),
-            metadata.size(),
-            metadata.mtime(),
-            metadata.mtime_nsec(),
-            metadata.ctime(),
-            metadata.ctime_nsec()
-        )
-    }
-    // On other systems a file can be replaced without a change to its metadata. The current time makes
-    // the fingerprint never match, so the contents are always compared.
-    #[cfg(not(unix))]
-    format!("{}:{:?}", metadata.len(), SystemTime::now()).replace(' ', "")
-}
 
 /// When a file was last written, renamed or given another date.
 fn change_time(metadata: &Metadata) -> SystemTime {

@@ -1,6 +1,6 @@
 //! Finding and storing cache entries on disk.
 //!
-//! `<cache>/v2/entries/<key>/<inputs>` is one [entry](crate::formats::entry). `<inputs>` is a digest of
+//! `<cache>/v3/entries/<key>/<inputs>` is one [entry](crate::formats::entry). `<inputs>` is a digest of
 //! the files that the compile read, so results for several states of the headers can exist side by side.
 //! A stage's key covers all that it reads, so it has one entry.
 //! Every file is written under a temporary name and then renamed, so builds need no locks.
@@ -16,7 +16,7 @@ use crate::formats::entry::{self, Description, digest};
 use crate::model::{Code, Finding};
 use crate::probe::{Env, files};
 
-const VERSION: &str = "v2";
+const VERSION: &str = "v3";
 
 #[derive(Debug)]
 pub struct Cache {

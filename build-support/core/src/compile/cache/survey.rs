@@ -12,7 +12,7 @@
 //! An entry also records which *namesakes* of its headers exist. A namesake is a file that has the same
 //! include name in any searched folder; a header counts as its own namesake.
 //!
-//! 1. Collect the searched folders: the include path, the folder of each of the user's files (for
+//! 1. Collect the searched folders: the include path, the folder of each file that was read (for
 //!    `#include "x"`), and the package's root (for `-include`).
 //! 2. The compiler reports paths, not what the `#include` said. So recover every include name that a
 //!    header could have had, by stripping each searched folder from its path: `second/util.h` gives
@@ -24,12 +24,7 @@
 //! longer matches. A sum is used because it does not depend on order, and because each header's share
 //! can be computed once and reused for every source that includes it.
 //!
-//! # The limits
-//!
-//! - Search order is ignored. A namesake that the compiler would never reach also causes a recompile.
-//! - Subfolders of system folders are not searched, so a header added beside a system header that
-//!   includes it with quotes can be missed.
-//! - A `__has_include` whose argument is a macro is not seen.
+//! Search order is ignored, so a namesake that the compiler would never reach also causes a recompile.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
@@ -37,7 +32,7 @@ use std::path::{MAIN_SEPARATOR, Path, PathBuf, is_separator};
 use std::sync::Arc;
 
 use super::listings::FolderListings;
-use super::stat::{ABSENT, stat};
+use super::stat::ABSENT;
 use crate::compile::package::Package;
 use crate::formats::entry::{Description, Digest, Input, digest};
 use crate::model::text;
@@ -60,8 +55,7 @@ struct SurveyedFile {
     name: String,
     stat: Option<String>,
     digest: Option<Digest>,
-    /// The folder that holds the file, or `None` for a system header.
-    user_folder: Option<String>,
+    is_system: bool,
     /// This file's share of the sum of namesakes, and the id of the folder set it was computed for.
     namesake_sum: Option<(Digest, usize)>,
     is_watched: bool,
@@ -93,6 +87,8 @@ pub struct Survey<'a> {
     namesakes_found: Vec<String>,
     /// The user's folders in which a new file could be a namesake. [`Self::watch`] empties this.
     folders_to_watch: BTreeSet<String>,
+    /// The same of the system's folders.
+    system_folders_to_watch: BTreeSet<String>,
     /// The include names that such a file could have. [`Self::watch`] empties this.
     names_to_watch: BTreeSet<String>,
 }
@@ -135,6 +131,7 @@ impl<'a> Survey<'a> {
             listings: FolderListings::default(),
             namesakes_found: Vec::new(),
             folders_to_watch: BTreeSet::new(),
+            system_folders_to_watch: BTreeSet::new(),
             names_to_watch: BTreeSet::new(),
         }
     }
@@ -191,7 +188,7 @@ impl<'a> Survey<'a> {
             name: name.to_owned(),
             stat: None,
             digest: None,
-            user_folder: (!is_system).then(|| folder_of(name).to_owned()),
+            is_system,
             namesake_sum: None,
             is_watched: false,
         });
@@ -206,7 +203,7 @@ impl<'a> Survey<'a> {
         let current_stat = surveyed.stat.get_or_insert_with(|| {
             let metadata = fs::metadata(self.package.locate(&input.name)).ok();
             let file = metadata.filter(Metadata::is_file);
-            file.map_or(ABSENT.to_owned(), |metadata| stat(&metadata))
+            file.map_or(ABSENT.to_owned(), |metadata| files::stat(&metadata))
         });
         if *current_stat == input.stat {
             return true;
@@ -221,22 +218,26 @@ impl<'a> Survey<'a> {
     /// Sums the namesakes of all inputs and probes. `indices` comes from [`Self::indices_of`].
     fn sum_namesakes(&mut self, description: &Description, indices: &[usize]) -> Digest {
         // `#include "x"` looks beside the including file first.
-        let mut user_folders = BTreeSet::new();
+        let (mut user_folders, mut system_folders) = (BTreeSet::new(), BTreeSet::new());
+        let mut previous = None;
         for &index in &indices[..description.inputs.len()] {
-            if let Some(folder) = &self.surveyed[index].user_folder {
-                user_folders.insert(folder.clone());
+            let file = &self.surveyed[index];
+            let folder = folder_of(&file.name);
+            if previous.replace(folder) != Some(folder) {
+                match file.is_system {
+                    true => system_folders.insert(folder.to_owned()),
+                    false => user_folders.insert(folder.to_owned()),
+                };
             }
         }
-        for folder in &self.user_includes {
-            user_folders.insert(folder.clone());
-        }
+        user_folders.extend(self.user_includes.iter().cloned());
+        system_folders.extend(self.system_includes.iter().cloned());
+        let mut folders = &user_folders | &system_folders;
         let next_id = self.folder_set_ids.len();
         let folder_set_id = *self
             .folder_set_ids
-            .entry(text::join(&user_folders, "\n"))
+            .entry(text::join(&folders, "\n"))
             .or_insert(next_id);
-        let mut folders = user_folders.clone();
-        folders.extend(self.system_includes.iter().cloned());
         // `-include` looks first in the working folder, which is the package's root.
         folders.insert(String::new());
         for folder in &folders {
@@ -271,9 +272,8 @@ impl<'a> Survey<'a> {
                 }
             }
         }
-        for folder in user_folders {
-            self.folders_to_watch.insert(folder);
-        }
+        self.folders_to_watch.append(&mut user_folders);
+        self.system_folders_to_watch.append(&mut system_folders);
         total
     }
 
@@ -323,8 +323,8 @@ impl<'a> Survey<'a> {
 
     /// Asks Cargo to rerun the build script when an input changes or a namesake appears.
     /// [`is_current`](Self::is_current) must have accepted `description`, since that collects the
-    /// folders and names to watch. `args` are the arguments of its compile.
-    pub fn watch(&mut self, env: &Env, description: &Description, args: &[String]) {
+    /// folders and names to watch. `forced` are the headers that the compile's flags force in.
+    pub fn watch(&mut self, env: &Env, description: &Description, forced: &[String]) {
         for input in &description.inputs {
             let index = self.index_of(&input.name);
             if std::mem::replace(&mut self.surveyed[index].is_watched, true) {
@@ -350,35 +350,14 @@ impl<'a> Survey<'a> {
                 Arc::clone(&names),
             ));
         }
+        for folder in std::mem::take(&mut self.system_folders_to_watch) {
+            env.watch(Watch::System(self.package.locate(&folder)));
+        }
         // A file of one of these names in the package's root would be included instead.
-        for name in forced_includes(args) {
+        for name in forced.iter().map(String::as_str).chain([RUNTIME_HEADER]) {
             env.watch(Watch::Absent(self.package.folder.join(name)));
         }
     }
-}
-
-/// The headers that `args` force into every source with `-include`, `--pre-include` or `-imacros`,
-/// as in `-include=a.h,b.h` or `-Xcompiler -include -Xcompiler c.h`. The list may hold extra names.
-fn forced_includes(args: &[String]) -> Vec<&str> {
-    let mut names = vec![RUNTIME_HEADER];
-    let mut is_value = false;
-    for arg in args {
-        if is_value {
-            // The whole argument may be one file name that contains a separator.
-            names.push(arg);
-        }
-        for word in arg.split([',', '=', ' ']) {
-            match word {
-                "-include" | "--pre-include" | "-imacros" => is_value = true,
-                "-Xcompiler" | "" => {}
-                _ if word.starts_with('-') => is_value = false,
-                _ if is_value => names.push(word),
-                _ => {}
-            }
-        }
-    }
-    names.retain(|name| !name.starts_with('-'));
-    names
 }
 
 /// Whether a portable name is relative. Names in the output folder start with `<out>/` and are not.
@@ -399,18 +378,4 @@ fn folder_prefix(mut folder: String) -> String {
         folder.push(MAIN_SEPARATOR);
     }
     folder
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn forced_includes_are_found_in_every_flag_spelling() {
-        let args = "-include=a.h,b.h -O3 x -Xcompiler -include -Xcompiler c.h -c";
-        let args: Vec<String> = args.split(' ').map(str::to_owned).collect();
-        let mut names = forced_includes(&args);
-        names.dedup();
-        assert_eq!(names, [RUNTIME_HEADER, "a.h", "b.h", "c.h"]);
-    }
 }

@@ -2,9 +2,13 @@
 //!
 //! A result is first looked up by the preprocessed code. That holds the host's code too, and functions
 //! that nothing calls. So where optimising was slow last time, a result is next looked up by a
-//! *fingerprint*: the IR that cicc writes for link-time optimisation when told not to optimise. Two
-//! cheaper ones are unsound. The `.cudafe1.gpu` file lacks `__maxnreg__` and `__cluster_dims__`, and
-//! unoptimised PTX lacks `__restrict__` and `#pragma unroll`.
+//! *fingerprint*, which is two files from one run of cicc that is told not to optimise. Each holds what
+//! the other lacks:
+//!
+//! - The IR for link-time optimisation has the attributes and pragmas. But it has been tidied, and has
+//!   lost, for one, a condition that leads only to `__builtin_unreachable()`.
+//! - The front end's listing, `.cudafe1.gpu`, has every statement as it was before any optimising. But it
+//!   lacks attributes such as `__maxnreg__` and `__cluster_dims__`.
 //!
 //! A cold compile takes no fingerprint. It stores its text as the *baseline*, of which the first edit
 //! takes one.
@@ -15,16 +19,16 @@ use super::replay::{FILE_FLAGS, Replay, records_places};
 use crate::compile::cache::Key;
 use crate::compile::transcript::Ended;
 use crate::formats::dry_run::{
-    MAKES_MODULE_ID, MODULE_ID_FILE, SOURCE_NAME, SOURCE_PATH, STUB_FILE, Stage, Tool,
+    LISTING_FILE, MAKES_MODULE_ID, MODULE_ID_FILE, SOURCE_NAME, SOURCE_PATH, STUB_FILE, Stage, Tool,
 };
-use crate::formats::entry::Description;
+use crate::formats::entry::{Description, join_parts};
 use crate::formats::find;
-use crate::formats::preprocessed::{Preprocessed, without_places};
+use crate::formats::preprocessed::{Preprocessed, listing_without_places, without_places};
 use crate::model::Release;
 use crate::probe::process::Group;
 
-/// The releases on which the test of random edits has shown the fingerprint to be sound.
-const SOUND_RELEASES: [Release; 4] = [
+/// The releases on which tests of random edits and mutations hold the fingerprint against plain nvcc.
+pub const SOUND_RELEASES: [Release; 4] = [
     Release::new(12, 9),
     Release::new(13, 0),
     Release::new(13, 2),
@@ -40,7 +44,7 @@ const OWN_PATH: &str = "\0";
 
 /// What one run of cicc makes.
 struct Products {
-    /// PTX, or the IR of a fingerprint.
+    /// PTX, or a fingerprint.
     code: Vec<u8>,
     /// The host's code that registers and launches the kernels.
     stub: String,
@@ -133,10 +137,7 @@ impl Cicc<'_> {
             (_, None) => format!("building {target}, as nothing is stored for it with these flags"),
         });
         let ended = replay.run(&self.stage.line, self.group)?;
-        let made = ended
-            .status
-            .success()
-            .then(|| self.read(self.stage, &ended));
+        let made = ended.can_be_stored().then(|| self.read(self.stage, &ended));
         let Some(made) = made.flatten() else {
             return Ok(ended);
         };
@@ -289,7 +290,7 @@ impl Cicc<'_> {
         true
     }
 
-    /// What the front end makes of `bytes`, with the IR in place of PTX. `None` if that fails; the
+    /// What the front end makes of `bytes`, with the fingerprint in place of PTX. `None` if that fails; the
     /// compile itself then shows why.
     fn fingerprint(&self, bytes: &[u8], text: &Preprocessed, id: &[u8]) -> Option<Products> {
         if self.code_needs_places(text) {
@@ -326,7 +327,14 @@ impl Cicc<'_> {
         fs::write(input, text).ok()?;
         fs::write(stage.value(MODULE_ID_FILE)?, id).ok()?;
         let ended = self.replay.run(&stage.line, self.group).ok()?;
-        let products = ended.status.success().then(|| self.read(&stage, &ended))?;
-        products.filter(|products| !products.code.is_empty())
+        let products = ended.can_be_stored().then(|| self.read(&stage, &ended))??;
+        let listing = listing_without_places(&fs::read(stage.value(LISTING_FILE)?).ok()?);
+        if products.code.is_empty() || listing.is_empty() {
+            return None;
+        }
+        Some(Products {
+            code: join_parts(&[&products.code, &listing]),
+            ..products
+        })
     }
 }

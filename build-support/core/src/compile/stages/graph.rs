@@ -9,6 +9,7 @@ use crate::compile::schedule::{Next, Task};
 use crate::compile::transcript::Ended;
 use crate::formats::dry_run::Tool;
 use crate::formats::preprocessed::Preprocessed;
+use crate::formats::source_text::AssemblerInput;
 use crate::probe::lock;
 use crate::probe::process::Group;
 
@@ -21,6 +22,9 @@ pub struct Outcome {
     /// The files that the preprocessors read, each once, and whether each is a system header. `None` if
     /// a preprocessor failed.
     pub inputs: Option<Vec<(String, bool)>>,
+    pub assembler_inputs: Vec<AssemblerInput>,
+    /// Whether the stage that writes the output has run.
+    pub has_run_last_stage: bool,
 }
 
 type Then<'a> = Box<dyn FnOnce(io::Result<Outcome>) -> Next<'a> + Send + 'a>;
@@ -151,6 +155,7 @@ impl<'a> Graph<'a> {
         let (mut all, mut is_cold) = (Ended::default(), stored.is_none());
         all.messages = replay.dry_run.warnings.clone();
         let mut later_messages = String::new();
+        let has_run_last_stage = matches!(states.last(), Some(State::Ended(_)));
         for (stage, state) in replay.dry_run.stages.iter().zip(states) {
             let State::Ended(ended) = state else { continue };
             let ended = ended?;
@@ -158,6 +163,7 @@ impl<'a> Graph<'a> {
             all.usage.seconds += ended.usage.seconds;
             all.usage.peak_memory = all.usage.peak_memory.max(ended.usage.peak_memory);
             all.messages += &ended.messages;
+            all.has_other_output |= ended.has_other_output;
             if stage.tool != Tool::Preprocessor {
                 later_messages += &ended.messages;
             }
@@ -168,13 +174,19 @@ impl<'a> Graph<'a> {
         }
         match stored {
             Some(messages) => all.messages += &messages,
-            None if all.status.success() => drop(whole::store(replay, &later_messages)),
+            None if all.can_be_stored() => drop(whole::store(replay, &later_messages)),
             None => {}
         }
         Ok(Outcome {
             ended: all,
             is_cold,
             inputs: self.inputs(),
+            assembler_inputs: Vec::from_iter(
+                replay
+                    .texts()
+                    .flat_map(|text| text.assembler_inputs.clone()),
+            ),
+            has_run_last_stage,
         })
     }
 

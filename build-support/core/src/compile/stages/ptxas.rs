@@ -33,7 +33,7 @@ pub fn run(replay: &Replay, index: usize, group: &Group) -> io::Result<Ended> {
         return Ok(Ended::reused(&messages));
     }
     let ended = replay.run(&stage.line, group)?;
-    if ended.status.success() {
+    if ended.can_be_stored() {
         let cubin = output.map(fs::read).transpose()?;
         // ptxas does not notice when it cannot write.
         if cubin.as_ref().is_some_and(|cubin| !is_whole(cubin)) {

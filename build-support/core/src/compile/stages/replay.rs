@@ -8,13 +8,15 @@ use std::sync::OnceLock;
 
 use crate::compile::cache::{Cache, Key};
 use crate::compile::transcript::{self, Ended};
+use crate::compile::variables;
 use crate::formats::dry_run::{
-    DryRun, MAKES_MODULE_ID, MODULE_ID_FILE, SOURCE_NAME, SOURCE_PATH, STUB_FILE, Stage, Tool,
+    DryRun, LISTING_FILE, MAKES_MODULE_ID, MODULE_ID_FILE, SOURCE_NAME, SOURCE_PATH, STUB_FILE,
+    Stage, Tool,
 };
 use crate::formats::flags;
 use crate::formats::preprocessed::Preprocessed;
 use crate::probe::process::Group;
-use crate::probe::{Env, files};
+use crate::probe::{Env, files, host_compiler};
 
 /// The flags by which cicc is given its files, besides its input.
 pub(super) const FILE_FLAGS: [&str; 5] = [
@@ -22,7 +24,7 @@ pub(super) const FILE_FLAGS: [&str; 5] = [
     MODULE_ID_FILE,
     STUB_FILE,
     "--gen_c_file_name",
-    "--gen_device_file_name",
+    LISTING_FILE,
 ];
 
 /// The starts of the host compiler's flags that are known to leave places out of the object, and to
@@ -43,8 +45,8 @@ pub struct Context<'a> {
     pub label: String,
     /// Tells the source from others, and stays the same when it is edited. No result depends on it.
     pub name: String,
-    /// Whatever is known of the host compiler, beyond the size and date of its file.
-    pub host_compiler: &'a str,
+    /// The [identity](crate::model::HostCompiler::identity) of the host compiler.
+    pub host_compiler: String,
     /// Receives messages that say what was reused, and why.
     pub log: &'a (dyn Fn(&str) + Sync),
 }
@@ -54,6 +56,8 @@ pub struct Replay<'a> {
     pub(super) dry_run: DryRun,
     /// For each stage, what identifies its program.
     pub(super) programs: Vec<String>,
+    /// Whether the host compiler is a script, which may add any flag.
+    has_wrapped_host_compiler: bool,
     /// For each preprocessor that has run, what it wrote and the CPU time that it took.
     pub(super) texts: Vec<OnceLock<(Preprocessed, f64)>>,
     /// The CPU time of cudafe++.
@@ -63,7 +67,10 @@ pub struct Replay<'a> {
 impl<'a> Replay<'a> {
     /// Asks `nvcc`, the whole command of a compile, for its stages. `None` means that it must be run itself.
     pub fn plan(context: Context<'a>, mut nvcc: Command, group: &Group) -> Option<Self> {
-        if cfg!(not(unix)) || sets_variables(nvcc.get_program().as_ref()) {
+        if cfg!(not(unix))
+            || sets_variables(nvcc.get_program().as_ref())
+            || variables::have_side_effects(context.env)
+        {
             return None;
         }
         let folder = &context.folder;
@@ -74,8 +81,10 @@ impl<'a> Replay<'a> {
         let dry_run = DryRun::parse(&answer.messages).filter(|_| is_exact)?;
         let programs = dry_run.stages.iter();
         let programs = programs.map(|stage| identify(stage, &dry_run, context.env));
+        let host_compiler = program_of(&dry_run.stages[0], &dry_run, context.env)?;
         let replay = Self {
             programs: programs.collect::<Option<_>>()?,
+            has_wrapped_host_compiler: host_compiler::is_script(&host_compiler),
             texts: dry_run.stages.iter().map(|_| OnceLock::new()).collect(),
             front_end_seconds: OnceLock::new(),
             dry_run,
@@ -91,15 +100,63 @@ impl<'a> Replay<'a> {
         &self.dry_run
     }
 
-    /// Whether a stage is given a file that no key would cover, as by `-Xptxas --options-file`.
-    fn names_other_files(&self, stage: &Stage) -> bool {
+    /// Finds out which host compiler the stages run, for a caller that did not choose it.
+    pub fn identify_host_compiler(&mut self) -> Option<()> {
+        let env = self.context.env;
+        let path = program_of(&self.dry_run.stages[0], &self.dry_run, env)?;
+        let probe = host_compiler::HostCompilerProbe::start(env, &path);
+        self.context.host_compiler = probe.finish(env.timeout().ok()?).ok()?.identity;
+        Some(())
+    }
+
+    /// Has the last stage write into the folder, where its result can be stored, and returns that path.
+    /// `None` if the host compiler may make use of the output's name.
+    pub fn divert_output(&mut self) -> Option<PathBuf> {
+        let can_divert = self.has_plain_host_flags();
+        let stage = self.dry_run.stages.last_mut().filter(|_| can_divert)?;
+        let wanted = stage.output()?;
+        let folder = self.context.folder.join("output");
+        std::fs::create_dir(&folder).ok()?;
+        let diverted = folder.join(Path::new(wanted).file_name()?);
+        // The source may have the same name, and the output comes after it.
+        let (before, after) = stage.line.rsplit_once(&format!("\"{wanted}\""))?;
+        stage.line = format!("{before}\"{}\"{after}", diverted.display());
+        Some(diverted)
+    }
+
+    /// Whether `path` is in the folder, to which nothing but this compile writes.
+    pub(super) fn is_own(&self, path: &str) -> bool {
+        Path::new(path).starts_with(&self.context.folder)
+    }
+
+    /// Whether a stage is given a file, to read or to write, that no key would cover, as by
+    /// `-Xptxas --options-file`.
+    pub(super) fn names_other_files(&self, stage: &Stage) -> bool {
         let line = self.line_without_paths(stage);
-        let is_file = |word: &str| self.context.env.cwd().join(word).is_file();
-        let is_own = |word: &str| word.ends_with(".fatbin.c");
+        let is_other_file = |value: &str| {
+            let extension = Path::new(value).extension().unwrap_or_default();
+            let has_extension = extension
+                .as_encoded_bytes()
+                .first()
+                .is_some_and(u8::is_ascii_alphabetic);
+            match stage.tool {
+                _ if value.ends_with(".fatbin.c") => false,
+                Tool::HostFrontEnd | Tool::Fatbinary if self.is_own(value) => false,
+                _ => has_extension || value.contains('/') || self.locate(value).is_file(),
+            }
+        };
         let words = flags::words(&line);
-        let mut values = words.iter().skip(1).flat_map(|word| word.split(['=', '@']));
-        line.contains(&*self.context.folder.to_string_lossy())
-            || values.any(|value| !is_own(value) && is_file(value))
+        let words = words
+            .iter()
+            .skip(1)
+            .filter(|word| !word.starts_with(SOURCE_PATH));
+        let mut values = words.flat_map(|word| word.split(['=', '@']));
+        values.any(is_other_file)
+    }
+
+    /// What the preprocessors have written so far.
+    pub(super) fn texts(&self) -> impl Iterator<Item = &Preprocessed> {
+        self.texts.iter().filter_map(|text| Some(&text.get()?.0))
     }
 
     /// The path of the file that cudafe++, cicc or ptxas compiles.
@@ -128,6 +185,10 @@ impl<'a> Replay<'a> {
     pub(super) fn key(&self, index: usize) -> Key {
         Key::new(self.line_without_paths(&self.dry_run.stages[index]))
             .with("the program", &self.programs[index])
+            .with(
+                "the environment",
+                variables::describe_for_device_stage(self.context.env),
+            )
     }
 
     /// Runs a line as nvcc would.
@@ -161,8 +222,9 @@ impl<'a> Replay<'a> {
                 || ["-c", "-x", "-o", "-w"].contains(&word.as_str())
                 || (is_listed() && !word.ends_with("=native"))
         };
-        self.find(Tool::HostCompiler)
-            .is_none_or(|host| flags::words(&host.line).iter().all(is_plain))
+        self.find(Tool::HostCompiler).is_none_or(|host| {
+            !self.has_wrapped_host_compiler && flags::words(&host.line).iter().all(is_plain)
+        })
     }
 }
 
@@ -185,18 +247,21 @@ fn sets_variables(nvcc: &Path) -> bool {
         .is_some_and(|script| words.iter().any(|word| script.contains(word)))
 }
 
+fn program_of(stage: &Stage, dry_run: &DryRun, env: &Env) -> Option<PathBuf> {
+    let env = env.with(&[("PATH", dry_run.variable("PATH").as_ref())], env.cwd());
+    env.program(
+        &stage
+            .program()
+            .replace("$CICC_PATH", dry_run.variable("CICC_PATH")),
+    )
+}
+
 /// What changes when the program of `stage` is replaced. `None` if there is no such program.
 fn identify(stage: &Stage, dry_run: &DryRun, env: &Env) -> Option<String> {
-    let variable = |wanted: &str| {
-        let found = dry_run.variables.iter().rfind(|(name, _)| name == wanted);
-        found.map_or("", |(_, value)| value.as_str())
-    };
-    let env = env.with(&[("PATH", variable("PATH").as_ref())], env.cwd());
-    let program = stage.program().replace("$CICC_PATH", variable("CICC_PATH"));
-    let mut identity = files::identity(&env.program(&program)?);
+    let mut identity = files::identity(&program_of(stage, dry_run, env)?);
     if stage.tool == Tool::Cicc {
-        identity +=
-            &files::identity(&Path::new(variable("NVVMIR_LIBRARY_DIR")).join("libdevice.10.bc"));
+        let folder = Path::new(dry_run.variable("NVVMIR_LIBRARY_DIR"));
+        identity += &files::identity(&folder.join("libdevice.10.bc"));
     }
     Some(identity)
 }

@@ -6,22 +6,28 @@ use super::replay::{Replay, records_places};
 use crate::compile::cache::Key;
 use crate::compile::variables;
 use crate::formats::dry_run::Tool;
-use crate::formats::preprocessed::Preprocessed;
 
 /// `None` if the output depends on more than the key could cover.
 fn key(replay: &Replay) -> Option<Key> {
     let (context, stages) = (&replay.context, &replay.dry_run.stages);
-    let output = format!("\"{}\"", stages.last()?.output()?);
+    // What is read back from any other place may be another's work, or nothing, as from `/dev/null`.
+    let output = stages.last()?.output().filter(|path| replay.is_own(path))?;
+    let output = format!("\"{output}\"");
     let mut key = Key::new(replay.programs.concat())
-        .with("the host compiler", context.host_compiler)
+        .with("the host compiler", &context.host_compiler)
         .with("the environment", variables::describe(context.env))
         .with("the other variables", format!("{:?}", context.extra_env));
     for stage in stages {
+        if matches!(stage.tool, Tool::HostFrontEnd | Tool::Fatbinary)
+            && replay.names_other_files(stage)
+        {
+            return None;
+        }
         let line = stage.line.replace(&output, "_");
         key = key.with("a stage", line.replace(context.folder.to_str()?, "_"));
     }
-    for text in texts(replay) {
-        if text.assembler_reads_files {
+    for text in replay.texts() {
+        if !text.assembler_inputs.is_empty() {
             return None;
         }
         let digest = match text.asks_for_places {
@@ -33,13 +39,11 @@ fn key(replay: &Replay) -> Option<Key> {
     (replay.has_plain_host_flags() && !records_places(replay.find(Tool::Cicc)?)).then_some(key)
 }
 
-fn texts<'a>(replay: &'a Replay) -> impl Iterator<Item = &'a Preprocessed> {
-    replay.texts.iter().filter_map(|text| Some(&text.get()?.0))
-}
-
 /// Stored messages hold only while the lines that they name have not moved.
 fn places_in(replay: &Replay, messages: &str) -> Vec<u8> {
-    let places = texts(replay).flat_map(|text| text.places_in(messages).to_le_bytes());
+    let places = replay
+        .texts()
+        .flat_map(|text| text.places_in(messages).to_le_bytes());
     places.collect()
 }
 

@@ -146,8 +146,12 @@ fn add_programs(layout: &mut Layout, env: &Env, selection: &Selection, root: &Pa
     };
     layout.add("bin/nvcc", Entry::Script(wrapper));
 
-    // These are what rustc and setuptools link with.
-    for name in ["cc", "g++"] {
+    // rustc, make and CMake link with one of these. setuptools takes the one that built its Python, which
+    // on Debian has the platform in its name.
+    let platform = format!("{}-", selection.platform.gnu_triple());
+    let prefixed = ["gcc", "g++"].map(|name| format!("{platform}{name}"));
+    let names = ["cc", "c++", "gcc", "g++", "clang", "clang++"].into_iter();
+    for name in names.chain(prefixed.iter().map(String::as_str)) {
         if env.program(name).is_some() {
             layout.add(format!("bin/{name}"), Entry::Script(scripts::linker(name)));
         }

@@ -12,7 +12,7 @@ mod variables;
 
 use std::path::{Path, PathBuf};
 
-pub use scripts::PROXY_VARIABLE;
+pub use scripts::{GENCODE_VARIABLE, PROXY_VARIABLE};
 pub use sources::Sources;
 pub use store::folder;
 

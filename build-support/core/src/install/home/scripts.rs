@@ -2,40 +2,57 @@
 
 use std::path::Path;
 
-use crate::model::text::shell_word;
+use crate::formats::command_line::{LTO_OPTIONS, ONE_TARGET_OPTIONS, TARGET_OPTIONS, spellings};
+use crate::model::text::{self, shell_word};
 
 /// The variable that holds the `-gencode` flags for a command that names no targets. They are not in
 /// the wrapper, so that one home serves any targets.
 pub const GENCODE_VARIABLE: &str = "__CUDALOCK_GENCODE";
 
 /// The variable that names the cudalock command, whose `__nvcc` then stands between the wrapper and nvcc.
-/// A build script has no such command, and shares the home.
 pub const PROXY_VARIABLE: &str = "__CUDALOCK_PROXY";
 
-/// The wrapper that starts `nvcc`. It adds the host compiler and the targets, unless the command names
-/// its own or is of a kind that takes only one target. `headers` is a folder that this nvcc would not
-/// search by itself.
+/// The wrapper that starts `nvcc`. `headers` is a folder that this nvcc would not search by itself.
+///
+/// It leaves the command line to the cudalock command, which adds the host compiler and the targets where
+/// they are wanted. A build script has no such command, and shares the home. So without one, the wrapper adds
+/// each only if no word at all could be an option that stands in its way.
 pub fn nvcc(nvcc: &Path, host_compiler: &Path, headers: Option<&Path>) -> String {
     let word = |path: &Path| shell_word(path.display());
     let (nvcc, host_compiler) = (word(nvcc), word(host_compiler));
     let export = headers.map_or(String::new(), |folder| {
         format!("export CPATH={}\"${{CPATH:+:$CPATH}}\"\n", word(folder))
     });
+    let for_compiler = patterns(&["-ccbin", "-optf"]);
+    let for_targets = patterns(
+        &[
+            &TARGET_OPTIONS[..],
+            &ONE_TARGET_OPTIONS,
+            &LTO_OPTIONS,
+            &["-optf"],
+        ]
+        .concat(),
+    );
     format!(
         r#"#!/bin/sh
+[ "$NVCC_CCBIN" ] || export NVCC_CCBIN={host_compiler}
+{export}[ -x "${PROXY_VARIABLE}" ] && exec "${PROXY_VARIABLE}" __nvcc {nvcc} "$@"
 set -f
-cudalock_ccbin={host_compiler} cudalock_targets=${GENCODE_VARIABLE}
+cudalock_ccbin=$NVCC_CCBIN cudalock_targets=${GENCODE_VARIABLE}
 for cudalock_word in "$@" $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS; do
-    case $cudalock_word in
-    -ccbin* | --compiler-bindir*) cudalock_ccbin= ;;
-    -arch* | -code* | -gencode* | --gpu-* | --generate-code* | -optf* | --options-file*) cudalock_targets= ;;
-    -E | --preprocess | -M | -MM | -ptx | --ptx | -cubin | --cubin | *optix-ir | *-ltoir) cudalock_targets= ;;
-    esac
+    case ${{cudalock_word%%=*}} in {for_compiler}) cudalock_ccbin= ;; esac
+    case ${{cudalock_word%%=*}} in {for_targets}) cudalock_targets= ;; esac
 done
-{export}set -- {nvcc} "$@" ${{cudalock_ccbin:+-ccbin "$cudalock_ccbin"}} $cudalock_targets
-[ -x "${PROXY_VARIABLE}" ] && exec "${PROXY_VARIABLE}" __nvcc "$@"
-exec "$@"
+exec {nvcc} ${{cudalock_ccbin:+-ccbin "$cudalock_ccbin"}} $cudalock_targets "$@"
 "#
+    )
+}
+
+/// Both spellings of each of these options, for a shell's `case`.
+fn patterns(options: &[&str]) -> String {
+    text::join(
+        options.iter().filter_map(|name| spellings(name)).flatten(),
+        " | ",
     )
 }
 

@@ -162,9 +162,16 @@ fn torch_list(targets: &Targets, limit: Option<Release>) -> String {
     let lost_ptx = targets.ptx.iter().any(|&arch| is_too_new(arch));
     let item = |arch: &Arch| {
         let has_ptx = targets.ptx.contains(arch) || (lost_ptx && kept.last() == Some(arch));
-        format!("{arch}{}", if has_ptx { "+PTX" } else { "" })
+        let name = match arch.to_string() {
+            // torch refuses these. The code of 8.6 runs on 8.8, and plain code on a whole family.
+            name if name == "8.8" => "8.6".to_owned(),
+            name => name.trim_end_matches('f').to_owned(),
+        };
+        name + if has_ptx { "+PTX" } else { "" }
     };
-    text::join(kept.iter().map(item), ";")
+    let mut items = Vec::from_iter(kept.iter().map(item));
+    items.dedup();
+    items.join(";")
 }
 
 /// `gcc-12` for `g++-12`, if it is there.
@@ -192,6 +199,14 @@ mod tests {
         let targets = targets("compute_75 8.0 9.0a 12.0+PTX");
         assert_eq!(cmake_list(&targets), "75-virtual;80-real;90a-real;120");
         assert_eq!(torch_list(&targets, None), "7.5+PTX;8.0;9.0a;12.0+PTX");
+    }
+
+    #[test]
+    fn torch_gets_only_names_that_it_takes() {
+        assert_eq!(
+            torch_list(&targets("8.8 10.0a 12.0f+PTX"), None),
+            "8.6;10.0a;12.0+PTX"
+        );
     }
 
     #[test]
