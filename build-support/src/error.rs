@@ -17,7 +17,7 @@ pub struct Error {
 impl Error {
     pub(crate) fn new(findings: Vec<model::Finding>) -> Self {
         Self {
-            findings: findings.into_iter().map(Finding).collect(),
+            findings: findings.into_iter().map(Finding::new).collect(),
         }
     }
 

@@ -8,7 +8,7 @@ use cudalock_core::probe::Env;
 use serde_json::json;
 
 use super::{proof, request};
-use crate::output::{Format, Output, Report, Status, human, json};
+use crate::output::{Format, Output, Report, Status, json};
 
 #[derive(clap::Args)]
 pub struct InstallArguments {
@@ -98,9 +98,7 @@ pub fn run(arguments: &InstallArguments, output: &Output) -> Status {
         });
     }
     // Standard output is the path alone, for `CUDALOCK_NVCC="$(cargo cudalock install)"`.
-    for finding in &findings {
-        anstream::eprintln!("{}", human::render_finding(finding));
-    }
+    output.print_errors(&findings);
     for folder in folders {
         Progress::Shown.say(&format!("ready: {}", folder.display()));
     }

@@ -1,6 +1,6 @@
 //! Workflow commands, which GitHub Actions shows as annotations.
 
-use cudalock_core::model::Level;
+use cudalock_core::model::{CommandName, Level};
 
 use super::human::safe;
 use super::report::Report;
@@ -16,7 +16,7 @@ fn escape_property(text: &str) -> String {
     escape_data(text).replace(':', "%3A").replace(',', "%2C")
 }
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &Report, name: CommandName) -> String {
     let mut page = String::new();
     for finding in report.findings {
         let command = match finding.level() {
@@ -31,7 +31,7 @@ pub fn render(report: &Report) -> String {
         }
         page += &format!(
             "::{command} {properties}::{}\n",
-            escape_data(&finding.to_string())
+            escape_data(&finding.text(name))
         );
     }
     if !report.verdict.is_empty() {

@@ -3,8 +3,7 @@
 
 use std::path::Path;
 
-use cudalock_core::model::Finding;
-use cudalock_core::model::text;
+use cudalock_core::model::{CommandName, Finding, Invocation, Remedy, Step, text};
 use serde_json::{Value, json};
 
 use super::report::Report;
@@ -13,7 +12,39 @@ pub fn path(path: &Path) -> Value {
     path.to_string_lossy().into()
 }
 
-pub fn finding(finding: &Finding) -> Value {
+fn words(invocation: &Invocation, name: CommandName) -> Value {
+    let words = invocation.words(name).into_iter();
+    words.map(|word| word.to_string_lossy()).collect()
+}
+
+fn step(step: &Step, name: CommandName) -> Value {
+    match step {
+        Step::Run(invocation) => json!({"run": words(invocation, name)}),
+        Step::Set(variable, value) => json!({"set": variable, "value": value.to_string_lossy()}),
+        Step::SetToOutput(variable, invocation) => {
+            json!({"set": variable, "output_of": words(invocation, name)})
+        }
+        Step::Prepend(variable, folders) => {
+            let folders: Value = folders.iter().map(|folder| path(folder)).collect();
+            json!({"prepend": variable, "folders": folders})
+        }
+        Step::Unset(variable) => json!({"unset": variable}),
+        Step::Remove(removed) => json!({"remove": path(removed)}),
+    }
+}
+
+fn remedy(remedy: &Remedy, name: CommandName) -> Value {
+    let steps: Value = remedy.steps().iter().map(|one| step(one, name)).collect();
+    json!({"text": remedy.text(name), "certain": remedy.is_certain(), "steps": steps})
+}
+
+fn finding(finding: &Finding, name: CommandName) -> Value {
+    let remedies: Vec<Value> = finding
+        .cures()
+        .iter()
+        .map(|one| remedy(one, name))
+        .collect();
+    let help: Vec<&Value> = remedies.iter().map(|remedy| &remedy["text"]).collect();
     json!({
         "code": finding.code(),
         "level": finding.level().to_string(),
@@ -21,13 +52,26 @@ pub fn finding(finding: &Finding) -> Value {
         "path": finding.path().map(path),
         "package": finding.package(),
         "notes": finding.notes(),
-        "help": finding.remedies(),
+        "help": help,
+    "remedies": remedies,
         "output": finding.output(),
     })
 }
 
 pub fn document(report: &Report) -> Value {
-    let findings: Vec<Value> = report.findings.iter().map(finding).collect();
+    named_document(report, cudalock_core::rules::remedies::command_name())
+}
+
+pub fn render(report: &Report, name: CommandName) -> String {
+    to_escaped_string(&named_document(report, name))
+}
+
+fn named_document(report: &Report, name: CommandName) -> Value {
+    let findings: Value = report
+        .findings
+        .iter()
+        .map(|one| finding(one, name))
+        .collect();
     let mut document = json!({"schema": 1, "status": report.status as u8, "findings": findings});
     for (name, value) in report.fields.as_object().into_iter().flatten() {
         document[name] = value.clone();

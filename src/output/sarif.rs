@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cudalock_core::model::{Finding, Level};
+use cudalock_core::model::{CommandName, Finding, Level};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -29,8 +29,8 @@ fn uri(path: &Path) -> String {
 
 /// A finding's text without its `level[code]: ` label. Braces and brackets are escaped, because
 /// SARIF reads them as placeholders and links.
-fn message(finding: &Finding) -> String {
-    let shown = finding.to_string();
+fn message(finding: &Finding, name: CommandName) -> String {
+    let shown = finding.text(name);
     let text = shown
         .split_once(": ")
         .map_or(shown.as_str(), |(_, rest)| rest);
@@ -50,7 +50,7 @@ fn fingerprint(finding: &Finding, uri: &str) -> String {
     hash[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn result(finding: &Finding, rule_index: usize) -> Value {
+fn result(finding: &Finding, rule_index: usize, name: CommandName) -> Value {
     // Code scanning drops a result that has no location, and needs a region although a binary has no lines.
     let uri = uri(finding.path().unwrap_or(Path::new("Cargo.toml")));
     let region = json!({"startLine": 1, "startColumn": 1, "endLine": 1, "endColumn": 1});
@@ -58,7 +58,7 @@ fn result(finding: &Finding, rule_index: usize) -> Value {
         "ruleId": finding.code(),
         "ruleIndex": rule_index,
         "level": finding.level().to_string(),
-        "message": {"text": message(finding)},
+        "message": {"text": message(finding, name)},
         "partialFingerprints": {"primaryLocationLineHash": fingerprint(finding, &uri)},
         "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}],
     })
@@ -84,7 +84,7 @@ fn rule(code: &str, level: Level) -> Value {
     })
 }
 
-pub fn document(report: &Report) -> Value {
+pub fn document(report: &Report, name: CommandName) -> Value {
     let mut levels = BTreeMap::new();
     for finding in report.findings {
         let level = levels.entry(finding.code()).or_insert(Level::Note);
@@ -93,7 +93,7 @@ pub fn document(report: &Report) -> Value {
     let results = report
         .findings
         .iter()
-        .map(|finding| result(finding, levels.range(..finding.code()).count()));
+        .map(|finding| result(finding, levels.range(..finding.code()).count(), name));
     json!({
         "$schema": SCHEMA,
         "version": "2.1.0",

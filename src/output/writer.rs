@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use cudalock_core::model::Finding;
+use cudalock_core::model::{CommandName, Finding};
 use serde_json::Value;
 
 use super::report::{Report, Status};
@@ -26,6 +26,8 @@ pub enum Format {
 /// Writes to standard output, and remembers whether a write failed.
 pub struct Output {
     pub format: Format,
+    /// What remedies call this command.
+    pub name: CommandName,
     is_on_standard_error: bool,
     write_failed: Cell<bool>,
 }
@@ -34,6 +36,7 @@ impl Output {
     pub fn new(format: Format) -> Self {
         Self {
             format,
+            name: cudalock_core::rules::remedies::command_name(),
             is_on_standard_error: false,
             write_failed: Cell::new(false),
         }
@@ -68,10 +71,10 @@ impl Output {
 
     pub fn report(&self, report: Report) -> Status {
         self.print(&match self.format {
-            Format::Human => human::render(&report),
-            Format::Json => json::to_escaped_string(&json::document(&report)),
-            Format::Sarif => json::to_escaped_string(&sarif::document(&report)),
-            Format::Github => github::render(&report),
+            Format::Human => human::render(&report, self.name),
+            Format::Json => json::render(&report, self.name),
+            Format::Sarif => json::to_escaped_string(&sarif::document(&report, self.name)),
+            Format::Github => github::render(&report, self.name),
         });
         report.status
     }
@@ -79,7 +82,7 @@ impl Output {
     /// Prints findings to standard error, where people see them even if the report is redirected.
     pub fn print_errors(&self, reasons: &[Finding]) {
         for reason in reasons {
-            anstream::eprintln!("{}", human::render_finding(reason));
+            anstream::eprintln!("{}", human::render_finding(reason, self.name));
         }
     }
 

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::Code;
 use super::text::safe;
+use super::{Code, CommandName, Remedy};
 
 /// How much a [`Finding`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,7 +45,7 @@ struct FindingData {
     notes: Vec<String>,
     /// How many of the notes a short report shows, if not all.
     brief_notes: Option<usize>,
-    remedies: Vec<String>,
+    remedies: Vec<Remedy>,
     output: Option<String>,
 }
 
@@ -81,8 +81,18 @@ impl Finding {
     }
 
     /// What to try, best first.
-    pub fn remedies(&self) -> &[String] {
+    pub fn cures(&self) -> &[Remedy] {
         &self.0.remedies
+    }
+
+    pub fn remedies(&self) -> &[String] {
+        self.help_lines().leak()
+    }
+
+    /// The help lines that a build script prints.
+    pub fn help_lines(&self) -> Vec<String> {
+        let text = |remedy: &Remedy| remedy.text(CommandName::Cargo);
+        self.0.remedies.iter().map(text).collect()
     }
 
     /// The complete output of the tool that it is about.
@@ -164,22 +174,26 @@ impl Finding {
         self
     }
 
-    pub fn help(mut self, remedy: impl Into<String>) -> Self {
+    pub fn help(mut self, remedy: impl Into<Remedy>) -> Self {
         self.0.remedies.push(remedy.into());
         self
     }
 
-    pub fn with_remedies(mut self, remedies: impl IntoIterator<Item = String>) -> Self {
-        self.0.remedies.extend(remedies);
+    pub fn with_remedies(mut self, remedies: impl IntoIterator<Item = impl Into<Remedy>>) -> Self {
+        for remedy in remedies {
+            self.0.remedies.push(remedy.into());
+        }
         self
     }
 
-    /// Changes its path and each of its texts, for files that are shown under other names than they were read.
+    /// Changes its paths and each of its texts, for files that are shown under other names than they were read.
     pub fn rewrite(&mut self, text: impl Fn(&mut String), path: impl Fn(&mut PathBuf)) {
         let data = &mut *self.0;
         text(&mut data.message);
         data.notes.iter_mut().for_each(&text);
-        data.remedies.iter_mut().for_each(&text);
+        for remedy in &mut data.remedies {
+            remedy.rewrite(&text, &path);
+        }
         data.path.iter_mut().for_each(path);
     }
 
@@ -187,6 +201,27 @@ impl Finding {
     pub fn quoting(mut self, output: &str) -> Self {
         self.0.output = Some(output.trim_end().to_owned()).filter(|output| !output.is_empty());
         self
+    }
+
+    /// All its lines, for a reader who starts cudalock by `name`.
+    pub fn text(&self, name: CommandName) -> String {
+        // Every line starts with text of ours, so none can be taken for a command.
+        let mut text = format!(
+            "{}[{}]: {}",
+            self.level(),
+            self.code(),
+            safe(self.message())
+        );
+        for line in self.output().unwrap_or_default().lines() {
+            text += &format!("\n  | {}", safe(line));
+        }
+        for note in self.notes() {
+            text += &format!("\n  = note: {}", safe(note));
+        }
+        for remedy in self.cures() {
+            text += &format!("\n  = help: {}", safe(remedy.text(name)));
+        }
+        text
     }
 }
 
@@ -198,24 +233,7 @@ impl From<anyhow::Error> for Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Every line starts with text of ours, so none can be taken for a command.
-        write!(
-            f,
-            "{}[{}]: {}",
-            self.level(),
-            self.code(),
-            safe(self.message())
-        )?;
-        for line in self.output().unwrap_or_default().lines() {
-            write!(f, "\n  | {}", safe(line))?;
-        }
-        for note in self.notes() {
-            write!(f, "\n  = note: {}", safe(note))?;
-        }
-        for remedy in self.remedies() {
-            write!(f, "\n  = help: {}", safe(remedy))?;
-        }
-        Ok(())
+        f.write_str(&self.text(CommandName::Cargo))
     }
 }
 

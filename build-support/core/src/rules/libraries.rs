@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::objects::{Destination, wrong_machine};
 use super::releases::{self, KnownRelease};
-use super::remedies::{how_to_fetch, how_to_get};
+use super::remedies::{get_nvcc, how_to_fetch};
 use crate::model::libraries::{
     self, DEVICE_RUNTIME, DRIVER, LibraryPackage, RUNTIME, Supplier, base_name,
 };
 use crate::model::{
-    Code, Finding, Level, Library, LibraryOrigin, LinkedLibrary, NoLibrary, Platform, Setting,
-    Toolkit, text,
+    Code, Finding, Invocation, Level, Library, LibraryOrigin, LinkedLibrary, NoLibrary, Platform,
+    Remedy, Setting, Step, Toolkit, text,
 };
 
 /// The program that picks a library's file.
@@ -41,43 +41,39 @@ pub fn remedies(
     linked: &LinkedLibrary,
     consumer: Consumer,
     file: &Library,
-) -> Vec<String> {
+) -> Vec<Remedy> {
     let nvcc = toolkit.release;
-    let other_nvcc = file
-        .release
-        .filter(|release| *release != nvcc)
-        .map(|release| {
-            format!(
-                "build with the nvcc of that runtime, CUDA {release}: {}",
-                how_to_get(release)
-            )
-        });
+    let mut remedies = Vec::new();
     if consumer == Consumer::Loader {
-        let other_file = format!(
-            "make the loader take the file that is linked: {}",
-            search_path_hint(&linked.linker)
-        );
-        return std::iter::once(other_file).chain(other_nvcc).collect();
+        let lead = lead_loader_to(&linked.linker);
+        remedies.push(lead.after("make the loader take the file that is linked: "));
     }
-    let other_file = match file.origin {
-        LibraryOrigin::Host(..) => format!("or use a host that was built for CUDA {nvcc}"),
-        LibraryOrigin::Setting(_) => {
-            "or link this toolkit's own runtime: `export CUDALOCK_CUDART=static`".to_owned()
-        }
-        _ => format!(
-            "install the lib{} of CUDA {nvcc}{}",
-            file.name,
-            package_hint(toolkit, &file.name)
+    if let Some(release) = file.release
+        && release != nvcc
+    {
+        let purpose = format!("build with the nvcc of that runtime, CUDA {release}: ");
+        remedies.push(get_nvcc(release).after(purpose));
+    }
+    if consumer == Consumer::Loader {
+        return remedies;
+    }
+    remedies.push(match file.origin {
+        LibraryOrigin::Host(..) => format!("or use a host that was built for CUDA {nvcc}").into(),
+        LibraryOrigin::Setting(_) => Remedy::new("or link this toolkit's own runtime: ")
+            .step(Step::Set("CUDALOCK_CUDART", "static".into())),
+        _ => install_beside(
+            toolkit,
+            &file.name,
+            format!("install the lib{} of CUDA {nvcc}", file.name),
         ),
-    };
-    let package = libraries::package_of(&file.name).filter(|_| is_of_other_major(toolkit, file));
-    let fetch = package.and_then(|package| how_to_fetch(package, nvcc));
-    let fetch = fetch.map(|remedy| format!("or {remedy}"));
-    other_nvcc
-        .into_iter()
-        .chain([other_file])
-        .chain(fetch)
-        .collect()
+    });
+    if is_of_other_major(toolkit, file)
+        && let Some(package) = libraries::package_of(&file.name)
+        && let Some(fetch) = how_to_fetch(package, nvcc)
+    {
+        remedies.push(fetch.after("or "));
+    }
+    remedies
 }
 
 /// Whether `file` belongs to another major release, and is in a place that a fetched one would come before.
@@ -102,14 +98,16 @@ fn other_major(toolkit: &Toolkit, file: &Library) -> Option<u32> {
 }
 
 /// The command that puts the library's folder first on the loader's search path.
-fn search_path_hint(library: &Library) -> String {
+fn lead_loader_to(library: &Library) -> Remedy {
     let file = library.loadable.as_ref().unwrap_or(&library.path);
-    let folder = file.parent().unwrap_or(file).display();
+    let folder = file.parent().unwrap_or(file);
     if library.is_for_windows() {
-        return format!("`set \"PATH={folder};%PATH%\"`, or copy the DLL beside the program");
+        return Remedy::new("`set \"PATH=")
+            .path(folder)
+            .words(";%PATH%\"`, or copy the DLL beside the program")
+            .implying(Step::Prepend("PATH", vec![folder.into()]));
     }
-    let folder = text::shell_word(folder);
-    format!("`export LD_LIBRARY_PATH={folder}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}`")
+    Remedy::new("").step(Step::Prepend("LD_LIBRARY_PATH", vec![folder.into()]))
 }
 
 /// `release-mismatch` and `runtime-older`: the release of each file against the toolkit's.
@@ -163,28 +161,32 @@ pub fn releases(toolkit: &Toolkit, linked: &LinkedLibrary) -> Vec<Finding> {
     files(linked).filter_map(judge).collect()
 }
 
-/// The end of a remedy that names the package which holds a library. It follows the way that the
-/// toolkit was installed: wheels, conda or another installer.
-fn package_hint(toolkit: &Toolkit, name: &str) -> String {
+/// The remedy that starts with `purpose` and names the package which holds a library. It follows the
+/// way that the toolkit was installed: wheels, conda or another installer.
+fn install_beside(toolkit: &Toolkit, name: &str, purpose: String) -> Remedy {
     let release = toolkit.release;
     let base = base_name(name).trim_end_matches("Lt").to_lowercase();
     let site_packages = toolkit.wheel_folder().and_then(Path::parent);
     let is_separate =
         libraries::named(name).is_some_and(|known| known.supplier == Supplier::Separate);
-    let prefix = text::shell_word(toolkit.root.display());
+    let remedy = Remedy::new(purpose);
+    let pip_install = |requirement: String| Invocation::new("pip").arg("install").arg(requirement);
     match (site_packages, base.as_str()) {
-        (Some(_), DRIVER) => "; no wheel has its stub, so install the driver, or name in `LIBRARY_PATH` the `stubs` folder of conda-forge's `cuda-driver-dev`".to_owned(),
-        _ if is_separate => format!(
-            ", as it is no part of the toolkit: `pip install nvidia-{base}-cu{}` in the active Python environment",
-            release.major()
-        ),
+        (Some(_), DRIVER) => remedy.words("; no wheel has its stub, so install the driver, or name in `LIBRARY_PATH` the `stubs` folder of conda-forge's `cuda-driver-dev`"),
+        _ if is_separate => remedy
+            .words(", as it is no part of the toolkit: ")
+            .step(pip_install(format!("nvidia-{base}-cu{}", release.major())))
+            .words(" in the active Python environment"),
         (Some(_), _) if name.ends_with("_static") => {
-            format!("; the wheels have only the shared one, so ask for `{}`", base_name(name))
+            remedy.words(format!("; the wheels have only the shared one, so ask for `{}`", base_name(name)))
         }
-        (Some(site), _) => format!(
-            ": `pip install 'cuda-toolkit[{base}]=={release}.*'` in the toolkit's Python environment ({})",
-            site.display()
-        ),
+        // The `pip` on `PATH` may be that of another environment.
+        (Some(site), _) => remedy
+            .words(": ")
+            .example(pip_install(format!("cuda-toolkit[{base}]=={release}.*")))
+            .words(" in the toolkit's Python environment (")
+            .path(site)
+            .words(")"),
         (None, _) if toolkit.is_from_conda => {
             let package = match base.as_str() {
                 DRIVER => "cuda-driver-dev".to_owned(),
@@ -192,9 +194,10 @@ fn package_hint(toolkit: &Toolkit, name: &str) -> String {
                 "nvrtc" => "cuda-nvrtc-dev".to_owned(),
                 _ => format!("lib{base}-{}", if name.ends_with("_static") { "static" } else { "dev" }),
             };
-            format!(": `conda install -p {prefix} -c conda-forge {package}`")
+            let install = Invocation::new("conda").args(["install", "-p"]).arg(&toolkit.root);
+            remedy.words(": ").step(install.args(["-c", "conda-forge", &package]))
         }
-        (None, _) => ", with the installer that the toolkit came from".to_owned(),
+        (None, _) => remedy.words(", with the installer that the toolkit came from"),
     }
 }
 
@@ -259,9 +262,9 @@ fn not_installed_error(
     let fetch = package.and_then(|package| how_to_fetch(package, toolkit.release));
     let or = if fetch.is_some() { "or " } else { "" };
     let finding = finding.with_remedies(fetch).help(if is_known {
-        format!("{or}install it{}", package_hint(toolkit, name))
+        install_beside(toolkit, name, format!("{or}install it"))
     } else {
-        format!("{or}check its name, which is the one that `-l` takes, and install it")
+        format!("{or}check its name, which is the one that `-l` takes, and install it").into()
     });
     match name {
         RUNTIME => finding.help("or name a libcudart or its folder in `CUDALOCK_CUDART`"),
@@ -309,7 +312,7 @@ pub fn not_on_loader_path(library: &Library, soname: &str) -> Finding {
     };
     Finding::remark(Code::LibraryNotFound, message)
         .about(&library.path)
-        .help(format!("{embed}{}", search_path_hint(library)))
+        .help(lead_loader_to(library).after(embed))
 }
 
 /// The warning that replaces the note of [`not_on_loader_path`] where Cargo's `build-dir` is apart
@@ -324,7 +327,7 @@ pub fn not_found_by_cargo_run(note: &Finding) -> Option<Finding> {
     let warning = Finding::warning(Code::LibraryNotFound, message)
         .about(library)
         .note("Cargo's `build-dir` is apart from its target folder, so Cargo leaves the folders of build scripts off the loader's path")
-        .with_remedies(note.remedies().to_vec());
+        .with_remedies(note.cures().to_vec());
     Some(warning.help("or build without a `build-dir`"))
 }
 

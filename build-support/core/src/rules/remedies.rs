@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::model::known::{self, OLDEST_FETCHABLE};
 use crate::model::libraries::LibraryPackage;
-use crate::model::{Capability, Release, Targets};
+use crate::model::{Capability, CommandName, Invocation, Release, Remedy, Step, Targets};
 
 /// This is a fact of the whole process, like its name, so it is not passed to every rule.
 static IS_WITHOUT_CARGO: AtomicBool = AtomicBool::new(false);
@@ -14,52 +14,57 @@ pub fn leave_cargo_out_of_commands() {
     IS_WITHOUT_CARGO.store(true, Ordering::Relaxed);
 }
 
-/// What the reader types to start the command.
-pub fn command() -> &'static str {
+pub fn command_name() -> CommandName {
     match IS_WITHOUT_CARGO.load(Ordering::Relaxed) {
-        true => "cudalock",
-        false => "cargo cudalock",
+        true => CommandName::Alone,
+        false => CommandName::Cargo,
     }
 }
 
-/// The name of the file that [`command`] starts.
+pub fn command() -> &'static str {
+    command_name().typed()
+}
+
 pub fn program() -> &'static str {
-    match command() {
-        "cudalock" => "cudalock",
-        _ => "cargo-cudalock",
-    }
+    command_name().program()
 }
 
-/// How to fetch `package` for a toolkit of `release`, if that can be done.
-pub fn how_to_fetch(package: &LibraryPackage, release: Release) -> Option<String> {
-    let argument = match package.follows_release() {
-        true if release < OLDEST_FETCHABLE => return None,
-        true => format!("{release} "),
-        false => String::new(),
-    };
-    Some(format!(
-        "fetch it, with no root: `{} install {argument}--with {}`, or build with `CUDALOCK_INSTALL=auto`",
-        command(),
-        package.name
-    ))
-}
-
-/// The command that installs an nvcc of `release`, or manual instructions if no installer has one.
 pub fn how_to_get(release: Release) -> String {
-    if release >= OLDEST_FETCHABLE {
-        format!(
-            "`export CUDALOCK_NVCC=\"$({} install {release})\"`",
-            command()
-        )
-    } else {
-        format!(
-            "install NVIDIA's CUDA Toolkit {release}, and set `CUDALOCK_NVCC` to its `bin/nvcc`"
-        )
-    }
+    get_nvcc(release).text(command_name())
 }
 
 pub fn rebuild_with(release: Release) -> String {
-    format!("rebuild it with CUDA {release}: {}", how_to_get(release))
+    rebuild_with_nvcc(release).text(command_name())
+}
+
+/// How to fetch `package` for a toolkit of `release`, if that can be done.
+pub fn how_to_fetch(package: &LibraryPackage, release: Release) -> Option<Remedy> {
+    let mut install = Invocation::cudalock("install");
+    if package.follows_release() {
+        if release < OLDEST_FETCHABLE {
+            return None;
+        }
+        install = install.arg(release.to_string());
+    }
+    let remedy = Remedy::new("fetch it, with no root: ")
+        .step(install.args(["--with", package.name]))
+        .words(", or build with `CUDALOCK_INSTALL=auto`");
+    Some(remedy.certain())
+}
+
+/// The command that installs an nvcc of `release`, or manual instructions if no installer has one.
+pub fn get_nvcc(release: Release) -> Remedy {
+    if release < OLDEST_FETCHABLE {
+        return Remedy::new(format!(
+            "install NVIDIA's CUDA Toolkit {release}, and set `CUDALOCK_NVCC` to its `bin/nvcc`"
+        ));
+    }
+    let install = Invocation::cudalock("install").arg(release.to_string());
+    Remedy::new("").step(Step::SetToOutput("CUDALOCK_NVCC", install))
+}
+
+pub fn rebuild_with_nvcc(release: Release) -> Remedy {
+    get_nvcc(release).after(format!("rebuild it with CUDA {release}: "))
 }
 
 /// How to rebuild a file that has `targets` so that it also has machine code for `gpu`.

@@ -1,0 +1,349 @@
+//! What to do about a finding, as data: the steps that a program can take, among the words that a person
+//! reads. A help line is made from it when it is printed, and only then is anything quoted for a shell.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use super::text::{join, shell_word};
+
+/// How the reader starts cudalock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommandName {
+    /// `cargo cudalock`, which is also what a build script says.
+    Cargo,
+    /// `cudalock`, for a reader who started it by that name and may have no Cargo.
+    Alone,
+}
+
+impl CommandName {
+    /// What the reader types.
+    pub fn typed(self) -> &'static str {
+        match self {
+            Self::Cargo => "cargo cudalock",
+            Self::Alone => "cudalock",
+        }
+    }
+
+    /// The name of the file that this starts.
+    pub fn program(self) -> &'static str {
+        match self {
+            Self::Cargo => "cargo-cudalock",
+            Self::Alone => "cudalock",
+        }
+    }
+}
+
+/// A program with its arguments.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Invocation {
+    /// `None` for cudalock itself.
+    pub program: Option<OsString>,
+    pub arguments: Vec<OsString>,
+}
+
+impl Invocation {
+    pub fn new(program: impl Into<OsString>) -> Self {
+        Self {
+            program: Some(program.into()),
+            arguments: Vec::new(),
+        }
+    }
+
+    pub fn cudalock(subcommand: &str) -> Self {
+        Self {
+            program: None,
+            arguments: vec![subcommand.into()],
+        }
+    }
+
+    pub fn arg(mut self, argument: impl Into<OsString>) -> Self {
+        self.arguments.push(argument.into());
+        self
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.arguments.extend(arguments.into_iter().map(Into::into));
+        self
+    }
+
+    /// The program, and then its arguments.
+    pub fn words(&self, name: CommandName) -> Vec<&OsStr> {
+        let mut words = match &self.program {
+            Some(program) => vec![program.as_os_str()],
+            None => name.typed().split(' ').map(OsStr::new).collect(),
+        };
+        words.extend(self.arguments.iter().map(OsString::as_os_str));
+        words
+    }
+
+    fn shell_text(&self, name: CommandName) -> String {
+        let quoted = |word: &OsStr| shell_word(word.display());
+        join(self.words(name).into_iter().map(quoted), " ")
+    }
+
+    fn map_paths(&mut self, map: &dyn Fn(&mut PathBuf)) {
+        for word in self.program.iter_mut().chain(&mut self.arguments) {
+            map_word(word, map);
+        }
+    }
+}
+
+/// Any word may be a path. `map` leaves alone those that are not below the folder that it knows.
+fn map_word(word: &mut OsString, map: &dyn Fn(&mut PathBuf)) {
+    let mut path = PathBuf::from(std::mem::take(word));
+    map(&mut path);
+    *word = path.into();
+}
+
+/// One action of a remedy. A variable that is changed stays so for the later steps, and for the user's
+/// own commands.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Run(Invocation),
+    Set(&'static str, OsString),
+    /// Sets a variable to the line that a program prints.
+    SetToOutput(&'static str, Invocation),
+    /// Puts folders first in a variable that is a list of them.
+    Prepend(&'static str, Vec<PathBuf>),
+    Unset(&'static str),
+    /// Removes a file, or a folder with all that is in it.
+    Remove(PathBuf),
+}
+
+impl From<Invocation> for Step {
+    fn from(invocation: Invocation) -> Self {
+        Self::Run(invocation)
+    }
+}
+
+impl Step {
+    fn shell_text(&self, name: CommandName) -> String {
+        match self {
+            Self::Run(invocation) => invocation.shell_text(name),
+            Self::Set(variable, value) => {
+                format!("export {variable}={}", shell_word(value.display()))
+            }
+            Self::SetToOutput(variable, invocation) => {
+                format!("export {variable}=\"$({})\"", invocation.shell_text(name))
+            }
+            Self::Prepend(variable, folders) => {
+                let folders = shell_word(join(folders.iter().map(|folder| folder.display()), ":"));
+                format!("export {variable}={folders}${{{variable}:+:${variable}}}")
+            }
+            Self::Unset(variable) => format!("unset {variable}"),
+            Self::Remove(path) => format!("rm -r {}", shell_word(path.display())),
+        }
+    }
+
+    fn map_paths(&mut self, map: &dyn Fn(&mut PathBuf)) {
+        match self {
+            Self::Run(invocation) | Self::SetToOutput(_, invocation) => invocation.map_paths(map),
+            Self::Set(_, value) => map_word(value, map),
+            Self::Prepend(_, folders) => folders.iter_mut().for_each(map),
+            Self::Unset(_) => {}
+            Self::Remove(path) => map(path),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Words(String),
+    Path(PathBuf),
+    Steps(Vec<Step>),
+    Example(Step),
+    Implied(Step),
+}
+
+/// One thing to try. Plain text converts into a remedy with no steps.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Remedy {
+    parts: Vec<Part>,
+    is_certain: bool,
+}
+
+impl Remedy {
+    pub fn new(words: impl Into<String>) -> Self {
+        Self {
+            parts: vec![Part::Words(words.into())],
+            is_certain: false,
+        }
+    }
+
+    fn with(mut self, part: Part) -> Self {
+        self.parts.push(part);
+        self
+    }
+
+    pub fn words(self, words: impl Into<String>) -> Self {
+        self.with(Part::Words(words.into()))
+    }
+
+    pub fn path(self, path: impl Into<PathBuf>) -> Self {
+        self.with(Part::Path(path.into()))
+    }
+
+    /// Adds a step, shown as a command between backticks.
+    pub fn step(self, step: impl Into<Step>) -> Self {
+        self.with_steps(vec![step.into()])
+    }
+
+    /// Adds steps, shown as one command with `&&` between them.
+    pub fn with_steps(self, steps: Vec<Step>) -> Self {
+        self.with(Part::Steps(steps))
+    }
+
+    /// Shows a command that is no step: it has a placeholder, is an alternative, or only informs.
+    pub fn example(self, command: impl Into<Step>) -> Self {
+        self.with(Part::Example(command.into()))
+    }
+
+    /// Adds a step that is not shown, since the words already say it.
+    pub fn implying(self, step: Step) -> Self {
+        self.with(Part::Implied(step))
+    }
+
+    /// Puts words before it, such as "or ".
+    pub fn after(mut self, words: impl Into<String>) -> Self {
+        self.parts.insert(0, Part::Words(words.into()));
+        self
+    }
+
+    /// Says that its steps remove the finding's cause, with nothing left to guess or decide.
+    pub fn certain(mut self) -> Self {
+        self.is_certain = true;
+        self
+    }
+
+    /// Advice with no steps is never certain.
+    pub fn is_certain(&self) -> bool {
+        self.is_certain && !self.steps().is_empty()
+    }
+
+    /// What to do, in order.
+    pub fn steps(&self) -> Vec<&Step> {
+        let mut all = Vec::new();
+        for part in &self.parts {
+            match part {
+                Part::Steps(steps) => all.extend(steps),
+                Part::Implied(step) => all.push(step),
+                Part::Words(_) | Part::Path(_) | Part::Example(_) => {}
+            }
+        }
+        all
+    }
+
+    /// The help line.
+    pub fn text(&self, name: CommandName) -> String {
+        let mut line = String::new();
+        for part in &self.parts {
+            match part {
+                Part::Words(words) => line += words,
+                Part::Path(path) => line += &path.to_string_lossy(),
+                Part::Steps(steps) => {
+                    let commands = steps.iter().map(|step| step.shell_text(name));
+                    line += &format!("`{}`", join(commands, " && "));
+                }
+                Part::Example(step) => line += &format!("`{}`", step.shell_text(name)),
+                Part::Implied(_) => {}
+            }
+        }
+        line
+    }
+
+    /// See [`Finding::rewrite`](super::Finding::rewrite).
+    pub(super) fn rewrite(&mut self, text: &dyn Fn(&mut String), map: &dyn Fn(&mut PathBuf)) {
+        for part in &mut self.parts {
+            match part {
+                Part::Words(words) => text(words),
+                Part::Path(path) => map(path),
+                Part::Steps(steps) => steps.iter_mut().for_each(|step| step.map_paths(map)),
+                Part::Example(step) | Part::Implied(step) => step.map_paths(map),
+            }
+        }
+    }
+}
+
+impl From<String> for Remedy {
+    fn from(advice: String) -> Self {
+        Self::new(advice)
+    }
+}
+
+impl From<&str> for Remedy {
+    fn from(advice: &str) -> Self {
+        Self::new(advice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_step_is_quoted_for_a_shell() {
+        let remedy = Remedy::new("try ").with_steps(vec![
+            Step::Remove("/a b".into()),
+            Invocation::new("pip").args(["install", "x==1.*"]).into(),
+            Step::Set("A", "it's".into()),
+            Step::Prepend("B", vec!["/c".into(), "/d e".into()]),
+            Step::Unset("C"),
+        ]);
+        let expected = [
+            "try `rm -r '/a b'",
+            "pip install 'x==1.*'",
+            r"export A='it'\''s'",
+            "export B='/c:/d e'${B:+:$B}",
+            "unset C`",
+        ];
+        assert_eq!(remedy.text(CommandName::Cargo), expected.join(" && "));
+    }
+
+    #[test]
+    fn cudalock_is_named_as_the_reader_starts_it() {
+        let install = Invocation::cudalock("install").arg("13.0");
+        let remedy = Remedy::new("").step(Step::SetToOutput("A", install));
+        assert_eq!(
+            [CommandName::Cargo, CommandName::Alone].map(|name| remedy.text(name)),
+            [
+                r#"`export A="$(cargo cudalock install 13.0)"`"#,
+                r#"`export A="$(cudalock install 13.0)"`"#
+            ]
+        );
+    }
+
+    #[test]
+    fn an_example_is_shown_but_is_no_step() {
+        let remedy = Remedy::new("run ")
+            .example(Invocation::cudalock("check").arg("PROGRAM"))
+            .certain();
+        assert_eq!(
+            remedy.text(CommandName::Alone),
+            "run `cudalock check PROGRAM`"
+        );
+        assert!(remedy.steps().is_empty() && !remedy.is_certain());
+
+        let remedy = Remedy::new("unset it").implying(Step::Unset("A")).certain();
+        assert_eq!(remedy.text(CommandName::Alone), "unset it");
+        assert!(remedy.steps() == [&Step::Unset("A")] && remedy.is_certain());
+    }
+
+    #[test]
+    fn paths_are_mapped_before_they_are_quoted() {
+        let mut remedy = Remedy::new("mend ")
+            .path("/my image/a.so")
+            .words(": ")
+            .step(Invocation::new("/my image/tool").args(["-x", "/my image/a.so"]));
+        remedy.rewrite(&|_| {}, &|path| {
+            if let Ok(inside) = path.strip_prefix("/my image") {
+                *path = Path::new("/").join(inside);
+            }
+        });
+        assert_eq!(
+            remedy.text(CommandName::Cargo),
+            "mend /a.so: `/tool -x /a.so`"
+        );
+    }
+}
