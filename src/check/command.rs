@@ -23,7 +23,7 @@ pub fn run(arguments: &CheckArguments, output: &Output) -> Status {
 
 fn check(arguments: &CheckArguments) -> Result<CheckOutcome, Finding> {
     let env = Env::capture();
-    let mut request = settings::gate_request(&env, arguments)?;
+    let mut request = settings::request_with(&env, arguments)?;
     if let Some(image) = &arguments.image {
         return crate::image::check(&env, request, image, &arguments.paths, &arguments.host);
     }

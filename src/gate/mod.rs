@@ -10,6 +10,7 @@ mod linked;
 mod log;
 mod outcome;
 mod request;
+pub(crate) mod rules;
 mod run;
 mod unlinked;
 

@@ -4,7 +4,6 @@ pub mod crates;
 pub mod cudarc;
 mod device;
 pub mod driver;
-mod fault;
 pub mod foreign_code;
 pub mod kernels;
 pub mod libraries;
@@ -20,6 +19,7 @@ pub mod stack;
 pub mod symbols;
 pub mod unresolved;
 
+use crate::gate::rules::fault;
 pub use device::{DeviceFacts, UnstampedModule};
 pub use fault::{Cause, Fault};
 pub use load::Load;
