@@ -8,6 +8,7 @@ mod cli;
 mod compile_commands;
 mod doctor;
 mod explain;
+mod fault;
 pub mod formats;
 pub mod gate;
 mod image;

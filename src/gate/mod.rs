@@ -10,7 +10,6 @@ mod linked;
 mod log;
 mod outcome;
 mod request;
-pub(crate) mod rules;
 mod run;
 mod unlinked;
 

@@ -19,7 +19,7 @@ pub mod stack;
 pub mod symbols;
 pub mod unresolved;
 
-use crate::gate::rules::fault;
+use crate::fault;
 pub use device::{DeviceFacts, UnstampedModule};
 pub use fault::{Cause, Fault};
 pub use load::Load;
