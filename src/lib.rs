@@ -14,6 +14,7 @@ pub mod gate;
 mod image;
 mod inspect;
 mod install;
+mod interpreter;
 mod manual;
 mod nvcc_proxy;
 mod output;

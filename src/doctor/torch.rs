@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use cudalock_core::model::{Candidate, Code, Finding, Level, Platform, Policy, Release};
 use cudalock_core::probe::toolkit::Prober;
-use cudalock_core::probe::{Env, files, host};
+use cudalock_core::probe::{Env, files};
 
-use crate::run::host::{ChosenHost, Torch};
+use crate::interpreter;
+use crate::run::host::{ChosenHost, TorchHost};
 use crate::run::remedies::{NOT_FOR_TORCH, blames_toolkit, run_line, too_old_to_fetch_for};
 
 /// The folder that torch would take for the toolkit.
@@ -63,7 +64,7 @@ impl CudaHome {
 }
 
 /// Why torch could not build an extension without `cudalock run`, if it could not.
-fn judge(env: &Env, torch: &Torch) -> Option<Finding> {
+fn judge(env: &Env, torch: &TorchHost) -> Option<Finding> {
     let release = torch.release;
     let Some(home) = CudaHome::find(env) else {
         let message = format!("torch is CUDA {release}, and would find no toolkit to build with");
@@ -128,12 +129,12 @@ pub fn add_findings(
     let same_cause = findings
         .iter()
         .position(|other| blames_toolkit(other) && other.kind() == own.kind());
-    if let Some(position) = same_cause.filter(|_| !has_own_nvcc) {
+    if !has_own_nvcc && let Some(position) = same_cause {
         findings.remove(position);
         own = own.at_level(Level::Error);
     }
     let folder_of = |interpreter: &Path| interpreter.parent().map(files::real);
-    let active = host::active_environment(env);
+    let active = interpreter::active(env);
     let is_active =
         active.is_some_and(|active| folder_of(&active) == folder_of(&torch.interpreter));
     let own = own

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use cudalock_core::model::{Finding, Level, text};
-use cudalock_core::probe::host::{self, Packages};
 use cudalock_core::probe::{Env, file, files};
+use cudalock_core::python;
 
 use super::paste::Paste;
 use super::recognition::Recognized;
 use crate::formats::contents::Form;
 use crate::gate::{self, Request};
+use crate::interpreter;
 
 const MAX_FILES: usize = 4;
 /// Bounds on how often the file system is asked about a long log.
@@ -66,7 +67,7 @@ pub fn check(env: &Env, paste: &Paste, error: Option<&Recognized>) -> Option<Fil
     let first = files.first()?;
     let named_host = env
         .setting("CUDALOCK_HOST")
-        .map(|host| host::locate(env, &host.value));
+        .map(|host| python::locate(env, &host.value));
     let host = named_host.or_else(|| python_that_loads(env, paste, first));
     let mut request = Request {
         paths: files.clone(),
@@ -95,7 +96,7 @@ fn binaries<'a>(env: &Env, lines: impl Iterator<Item = &'a String>) -> Vec<PathB
     let is_tool = |path: &Path| {
         let mut parts = files::name(path).split(['-', '.']);
         let is_program = !files::name(path).contains(".so");
-        host::is_interpreter(path) || is_program && parts.any(|part| TOOLS.contains(&part))
+        python::is_interpreter(path) || is_program && parts.any(|part| TOOLS.contains(&part))
     };
     let mut found: Vec<PathBuf> = Vec::new();
     for path in lines
@@ -139,21 +140,13 @@ fn existing_files(env: &Env, line: &str) -> Vec<PathBuf> {
 
 /// The interpreter of the environment that `file` is installed in, or else the one that the traceback ran in.
 fn python_that_loads(env: &Env, paste: &Paste, file: &Path) -> Option<PathBuf> {
-    let is_traceback = || {
-        paste
-            .lines
-            .iter()
-            .any(|line| line.contains("ImportError") || line.contains("Traceback"))
-    };
-    let active = || {
-        let is_module = is_traceback() || files::name(file).contains(".cpython-");
-        env.program("python")
-            .or_else(|| env.program("python3"))
-            .filter(|_| is_module)
-    };
-    python_around(env, file)
-        .or_else(|| python_of_traceback(env, paste))
-        .or_else(active)
+    let found = interpreter::around(env, file).or_else(|| python_of_traceback(env, paste));
+    let is_pythons = |line: &String| line.contains("ImportError") || line.contains("Traceback");
+    let is_module = files::name(file).contains(".cpython-") || paste.lines.iter().any(is_pythons);
+    if found.is_none() && is_module {
+        return interpreter::active(env);
+    }
+    found
 }
 
 /// The interpreter of the environment whose files the traceback names, if that is on this machine.
@@ -166,20 +159,5 @@ pub fn python_of_traceback(env: &Env, paste: &Paste) -> Option<PathBuf> {
     let mut named = lines
         .take(MAX_LINES)
         .flat_map(|line| existing_files(env, line));
-    named.find_map(|path| python_around(env, &path))
-}
-
-fn python_around(env: &Env, file: &Path) -> Option<PathBuf> {
-    // The folder is `<prefix>/lib/python3.12/site-packages`.
-    let site = Packages::around(file).folders.pop()?;
-    let (versioned, prefix) = (files::name(site.parent()?), site.ancestors().nth(3)?);
-    let mut in_prefix = [versioned, "python", "python3"]
-        .into_iter()
-        .map(|name| prefix.join("bin").join(name));
-    // `~/.local` and Debian's `/usr/local` have packages and no interpreter.
-    let on_path = || {
-        env.program(versioned)
-            .filter(|path| host::is_interpreter(path))
-    };
-    in_prefix.find(|path| path.is_file()).or_else(on_path)
+    named.find_map(|path| interpreter::around(env, &path))
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cudalock_core::probe::files;
 use cudalock_core::probe::loader::Root;
+use cudalock_core::python::read_text;
 use serde_json::Value;
 
 use super::metadata::{self, Metadata};
@@ -19,12 +20,6 @@ pub(super) type Damage = (PathBuf, anyhow::Error);
 pub(super) fn is_record(name: &str) -> bool {
     (name.ends_with(".dist-info") || name.ends_with(".egg-info"))
         && !name.starts_with(['~', '-', '.'])
-}
-
-/// The text of a file, or none if it cannot be read.
-pub fn read_text(root: &Root, path: &Path) -> String {
-    let bytes = root.open(path).ok();
-    String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()).into_owned()
 }
 
 /// Reads the distribution whose record is `folder`, and adds what is damaged to `damage`.

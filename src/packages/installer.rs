@@ -1,11 +1,11 @@
 //! The commands that change the packages of one environment, ready to be pasted.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cudalock_core::model::text::{self, shell_word};
 use cudalock_core::probe::loader::Root;
+use cudalock_core::python::{PythonEnvironment, prefix_of, read_text};
 
-use super::distribution::read_text;
 use super::package::{Package, Source};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,10 +30,8 @@ fn words(words: &[&str]) -> String {
 }
 
 impl Installer {
-    pub(super) fn new(root: &Root, python: &Path, packages: &[Package]) -> Self {
-        let prefix = python.ancestors().nth(2).unwrap_or(python);
-        let config = read_text(root, &prefix.join("pyvenv.cfg"));
-        let pip = if config.lines().any(|line| line.starts_with("uv =")) {
+    pub(super) fn new(root: &Root, python: &PythonEnvironment, packages: &[Package]) -> Self {
+        let pip = if python.is_made_by_uv {
             Pip::Uv
         } else if packages.iter().any(|package| package.is_named("pip")) {
             Pip::Inside
@@ -45,7 +43,7 @@ impl Installer {
         } else {
             Pip::Outside
         };
-        let history = read_text(root, &prefix.join("conda-meta/history"));
+        let history = read_text(root, &python.prefix().join("conda-meta/history"));
         let last = history
             .lines()
             .rev()
@@ -57,7 +55,7 @@ impl Installer {
             .into_iter()
             .find(|name| program.ends_with(name));
         Self {
-            python: root.inside(python),
+            python: root.inside(&python.interpreter),
             pip,
             conda: conda.unwrap_or("conda"),
         }
@@ -84,8 +82,7 @@ impl Installer {
     }
 
     pub fn conda(&self, verb: &str, arguments: &[&str]) -> String {
-        let prefix = self.python.ancestors().nth(2).unwrap_or(&self.python);
-        let prefix = shell_word(prefix.display());
+        let prefix = shell_word(prefix_of(&self.python).display());
         format!("{} {verb} -p {prefix} {}", self.conda, words(arguments))
     }
 

@@ -5,11 +5,11 @@ use std::ops::Index;
 use std::path::{Path, PathBuf};
 
 use cudalock_core::probe::files;
-use cudalock_core::probe::host::Packages;
 use cudalock_core::probe::loader::Root;
+use cudalock_core::python::{PythonEnvironment, Torch, is_site};
 
 use super::conda;
-use super::distribution::{self, Damage, is_record, read_text};
+use super::distribution::{self, Damage, is_record};
 use super::installer::Installer;
 use super::metadata::is_word;
 use super::package::{Package, Source, is_torch, normalize};
@@ -40,23 +40,30 @@ fn location(root: &Root, path: &Path) -> PathBuf {
 }
 
 impl Inventory {
-    /// Reads the records of what is installed for the interpreter `python`.
-    pub fn read(root: &Root, python: &Path, folders: &Packages) -> Self {
+    /// Goes once the gate calls [`Self::of`].
+    pub fn read(root: &Root, _: &Path, folders: &cudalock_core::probe::host::Packages) -> Self {
+        folders
+            .environment
+            .as_ref()
+            .map_or_else(Self::default, |python| Self::of(root, python))
+    }
+
+    /// Reads the records of what is installed in `python`.
+    pub fn of(root: &Root, python: &PythonEnvironment) -> Self {
         let mut inventory = Self::default();
-        let prefix = python.ancestors().nth(2).unwrap_or(python);
         let (mut conda_packages, mut described) = (Vec::new(), BTreeSet::new());
-        let records = root.list(&prefix.join("conda-meta")).unwrap_or_default();
-        for path in records
-            .into_iter()
-            .filter(|path| files::name(path).ends_with(".json"))
-        {
+        let mut records = root
+            .list(&python.prefix().join("conda-meta"))
+            .unwrap_or_default();
+        records.retain(|path| files::name(path).ends_with(".json"));
+        for path in records {
             match conda::read(root, &path, &mut described) {
                 Ok(package) => conda_packages.push(package),
                 Err(reason) => inventory.damage.push((None, (path, reason))),
             }
         }
         let mut names = BTreeSet::new();
-        for site in &folders.folders {
+        for site in &python.folders {
             for record in root.list(site).unwrap_or_default() {
                 if !is_record(files::name(&record)) || described.contains(files::name(&record)) {
                     continue;
@@ -64,7 +71,7 @@ impl Inventory {
                 let mut damage = Vec::new();
                 let mut package = distribution::read(root, &record, &mut damage);
                 package.is_shadowed = !names.insert(normalize(&package.name));
-                if package.source == Source::Unknown && !files::name(site).ends_with("-packages") {
+                if package.source == Source::Unknown && !is_site(site) {
                     package.source = project_source(root, site);
                 }
                 let id = inventory.add(root, package);
@@ -77,34 +84,32 @@ impl Inventory {
         for package in conda_packages {
             inventory.add(root, package);
         }
-        inventory.torch = folders
-            .torch(root)
-            .map(|folder| inventory.torch_in(root, &folder));
+        if let Some(torch) = &python.torch {
+            inventory.torch = Some(inventory.package_of(root, torch));
+        }
         inventory.installer = Some(Installer::new(root, python, &inventory.packages));
-        let is_site = |folder: &&PathBuf| files::name(folder).ends_with("-packages");
-        inventory.site = folders.folders.iter().find(is_site).cloned();
+        inventory.site = python
+            .folders
+            .iter()
+            .find(|folder| is_site(folder))
+            .cloned();
         inventory
     }
 
-    /// The package of the torch in `folder`. With no record, its `version.py` gives the version.
-    fn torch_in(&mut self, root: &Root, folder: &Path) -> PackageId {
+    /// The package of `torch`, which is added if no record describes it.
+    fn package_of(&mut self, root: &Root, torch: &Torch) -> PackageId {
         let is_imported = |package: &Package| is_torch(&package.name) && !package.is_shadowed;
-        let id = self
-            .packages
-            .iter()
-            .position(is_imported)
-            .unwrap_or_else(|| {
-                let source = read_text(root, &folder.join("version.py"));
-                let line = source.lines().find(|line| line.starts_with("__version__"));
-                let version = line.and_then(|line| line.split(['"', '\'']).nth(1));
-                let version = version.filter(|version| is_word(version));
-                self.add(
-                    root,
-                    Package::new("torch", version, Source::Index, folder.to_owned()),
-                )
-            });
-        self.owners
-            .extend(root.resolve(folder).map(|folder| (folder, id)));
+        let id = match self.packages.iter().position(is_imported) {
+            Some(id) => id,
+            None => {
+                let version = torch.version.as_deref().filter(|version| is_word(version));
+                let package = Package::new("torch", version, Source::Index, torch.folder.clone());
+                self.add(root, package)
+            }
+        };
+        if let Ok(folder) = root.resolve(&torch.folder) {
+            self.owners.insert(folder, id);
+        }
         id
     }
 
@@ -133,9 +138,10 @@ impl Inventory {
     pub fn adopt(&mut self, root: &Root, top: &Path) -> PackageId {
         let name = files::name(top).split('.').next().unwrap_or_default();
         let folder = top.parent().unwrap_or(top);
-        let source = match files::name(folder).ends_with("-packages") {
-            true => Source::Unknown,
-            false => project_source(root, folder),
+        let source = if is_site(folder) {
+            Source::Unknown
+        } else {
+            project_source(root, folder)
         };
         let mut package = Package::new(name, None, source, top.to_owned());
         package.trees.push(top.to_owned());
@@ -146,9 +152,7 @@ impl Inventory {
     pub fn owner(&self, root: &Root, path: &Path) -> Option<PackageId> {
         let of = |path: &Path| {
             // A project may have its environment inside it, and does not own what is installed there.
-            let mut inside = path
-                .ancestors()
-                .take_while(|path| !files::name(path).ends_with("-packages"));
+            let mut inside = path.ancestors().take_while(|path| !is_site(path));
             inside.find_map(|path| self.owners.get(path).copied())
         };
         of(&location(root, path)).or_else(|| of(&root.resolve(path).ok()?))

@@ -11,7 +11,8 @@ pub mod nvidia;
 mod package;
 mod walk;
 
-pub use distribution::{read_text, wheel_package};
+pub use cudalock_core::python::read_text;
+pub use distribution::wheel_package;
 pub use installer::Installer;
 pub use inventory::{Inventory, PackageId};
 pub use package::{Package, Source};

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use cudalock_core::probe::files;
 use cudalock_core::probe::loader::Root;
+use cudalock_core::python::{self, read_text};
 
-use super::distribution::{is_record, read_text};
+use super::distribution::is_record;
 use super::names::is_shared_library;
 
 const MAX_DEPTH: usize = 128;
@@ -37,8 +38,7 @@ pub fn shared_libraries(root: &Root, folders: &[PathBuf]) -> Found {
             Err(_) => continue,
         };
         let is_installed = |entry: &PathBuf| files::name(entry).ends_with(".dist-info");
-        let is_site =
-            files::name(folder).ends_with("-packages") || entries.iter().any(is_installed);
+        let is_site = python::is_site(folder) || entries.iter().any(is_installed);
         let plain_depth = if is_site { MAX_DEPTH } else { MAX_PLAIN_DEPTH };
         let mapped = entries
             .iter()

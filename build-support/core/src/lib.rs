@@ -23,6 +23,7 @@ pub mod formats;
 pub mod install;
 pub mod model;
 pub mod probe;
+pub mod python;
 pub mod resolve;
 pub mod rules;
 pub mod select;

@@ -10,8 +10,8 @@ use crate::model::libraries::RUNTIME;
 use crate::model::{
     Code, Finding, Findings, HostRuntimeOrigin, Library, LibraryOrigin, Setting, text,
 };
-use crate::probe::{Env, host, library, library_search};
-use crate::rules::host::host_without_cuda;
+use crate::probe::{Env, library, library_search};
+use crate::python::{self, HostFacts};
 use crate::select::Settings;
 use crate::select::libraries::{RuntimeRequest, runtime_request};
 
@@ -147,7 +147,7 @@ fn shared_runtime_of_host(
     findings: &mut Findings,
 ) -> Result<Option<Library>, Finding> {
     let with_origin = |finding: Finding| finding.note(format!("the host comes from {setting}"));
-    match host::runtime(env, &host::locate(env, &setting.value)).map_err(with_origin)? {
+    match HostFacts::examine(env, &python::locate(env, &setting.value)).runtime {
         Ok(runtime) if runtime.origin == HostRuntimeOrigin::Contained => {
             let message = format!(
                 "the host keeps its CUDA {} runtime to itself, so this crate gets one of its own",
@@ -160,7 +160,11 @@ fn shared_runtime_of_host(
             let origin = LibraryOrigin::Host(setting.clone(), runtime.origin);
             open_named(env, setting, &runtime.path, origin).map(Some)
         }
-        Err(_) if findings.policy.allows(Code::HostWithoutCuda) => Ok(None),
-        Err(host) => Err(with_origin(host_without_cuda(&host))),
+        Err(fault)
+            if fault.kind() == Code::HostWithoutCuda && findings.policy.allows(fault.kind()) =>
+        {
+            Ok(None)
+        }
+        Err(fault) => Err(with_origin(fault)),
     }
 }

@@ -1,0 +1,188 @@
+//! A Python environment: an interpreter, the folders that it imports from, and its torch.
+//!
+//! The folders are found by reading the files that `site.py` reads, and come in this order:
+//! `PYTHONPATH`, the virtual environment, the user's `~/.local`, and the base installation. A
+//! virtual environment hides the last two unless its `pyvenv.cfg` says otherwise.
+
+use std::path::{Path, PathBuf};
+
+use super::torch::Torch;
+use super::wheels::{nvidia_folders, read_text, runtimes_in};
+use crate::model::{Release, text};
+use crate::probe::loader::Root;
+use crate::probe::{Env, files};
+
+/// The names under which an interpreter is looked for, in order.
+pub const INTERPRETERS: [&str; 2] = ["python", "python3"];
+
+#[derive(Clone, Debug)]
+pub struct PythonEnvironment {
+    /// Its symlinks are unresolved, since they lead out of a virtual environment.
+    pub interpreter: PathBuf,
+    /// The major and minor version of Python, such as `3.12`.
+    pub version: Option<String>,
+    /// The folders that it imports from, in order.
+    pub folders: Vec<PathBuf>,
+    pub torch: Option<Torch>,
+    pub is_made_by_uv: bool,
+}
+
+impl PythonEnvironment {
+    pub fn read(env: &Env, root: &Root, interpreter: &Path) -> Self {
+        let prefix = prefix_of(interpreter);
+        let real_path = root.resolve(interpreter).unwrap_or(interpreter.to_owned());
+        // Only a virtual environment has this file. Its lines look like `home = /usr/bin`.
+        let config_file = prefix.join("pyvenv.cfg");
+        let (is_virtual, config) = (root.exists(&config_file), read_text(root, &config_file));
+        let config_value = |key: &str| {
+            let mut pairs = config.lines().filter_map(|line| line.split_once('='));
+            let (_, value) = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(key))?;
+            Some(value.trim())
+        };
+        // `venv` writes `version`, while uv writes `version_info`.
+        let version = config_value("version").or(config_value("version_info"));
+        let mut python = Self {
+            interpreter: interpreter.to_owned(),
+            version: version_in(version.unwrap_or(files::name(&real_path))),
+            folders: Vec::new(),
+            torch: None,
+            is_made_by_uv: config_value("uv").is_some(),
+        };
+
+        let extra_folders = env.folders("PYTHONPATH");
+        if root.is_home_of(env) {
+            python.folders = Vec::from_iter(extra_folders.iter().map(|folder| root.enter(folder)));
+        }
+        if is_virtual {
+            python.add_prefix(root, prefix);
+        }
+        let include_system = config_value("include-system-site-packages").unwrap_or_default();
+        if !is_virtual || include_system.eq_ignore_ascii_case("true") {
+            if let Some(user_base) = user_base(env)
+                && python.version.is_some()
+            {
+                python.add_prefix(root, &root.enter(user_base));
+            }
+            // `home` is the folder that holds the base installation's interpreter.
+            let base_interpreter = match config_value("home") {
+                Some(home) => root.enter(home).join("python"),
+                None => real_path,
+            };
+            let base = prefix_of(&base_interpreter);
+            // Debian's pip installs below `/usr/local`.
+            if base == root.enter("/usr") {
+                python.add_prefix(root, &base.join("local"));
+            }
+            python.add_prefix(root, base);
+            python.add_prefix(root, prefix);
+        }
+        python.torch = Torch::find(root, &python.folders);
+        python
+    }
+
+    pub fn prefix(&self) -> &Path {
+        prefix_of(&self.interpreter)
+    }
+
+    /// The newest runtime among NVIDIA's wheels. Without torch, nothing says which of them the
+    /// interpreter will load.
+    pub fn newest_runtime(&self, root: &Root) -> Option<(PathBuf, Release)> {
+        let installed = runtimes_in(root, &nvidia_folders(root, &self.folders));
+        installed.into_iter().max_by_key(|&(_, release)| release)
+    }
+
+    /// Adds the package folders below `prefix`, such as `lib/python3.12/site-packages`. A folder
+    /// with no minor version, like Debian's `lib/python3`, serves every version.
+    fn add_prefix(&mut self, root: &Root, prefix: &Path) {
+        for lib in ["lib", "lib64"] {
+            for folder in root.list(&prefix.join(lib)).unwrap_or_default() {
+                let version = version_in(files::name(&folder));
+                let fits = self.version.is_none() || version.is_none() || version == self.version;
+                if is_interpreter(&folder) && fits {
+                    self.add_site(root, &folder.join("site-packages"));
+                    self.add_site(root, &folder.join("dist-packages"));
+                }
+            }
+        }
+    }
+
+    /// Adds a package folder and the folders that its `.pth` files list, which is how editable
+    /// installs are found.
+    fn add_site(&mut self, root: &Root, site: &Path) {
+        let Ok(mut entries) = root.list(site) else {
+            return;
+        };
+        entries.retain(|file| files::name(file).ends_with(".pth"));
+        let mut folders = vec![site.to_owned()];
+        for file in &entries {
+            for line in read_text(root, file).lines() {
+                // A line may also be code, as in `import site; site.addsitedir("/other")`.
+                let added = line.split_once("addsitedir(");
+                let added = added.and_then(|(_, rest)| rest.split(['"', '\'']).nth(1));
+                match Path::new(added.unwrap_or(line.trim())) {
+                    path if path.is_absolute() => folders.push(root.enter(path)),
+                    path => folders.push(site.join(path)),
+                }
+            }
+        }
+        for folder in folders {
+            // This also drops the comments and `import` lines of `.pth` files, which name no folder.
+            if let Ok(folder) = root.resolve(&folder)
+                && !self.folders.contains(&folder)
+            {
+                self.folders.push(folder);
+            }
+        }
+    }
+}
+
+/// Whether `path` is named like a Python interpreter: `python`, `python3.12`, `pypy3`.
+pub fn is_interpreter(path: &Path) -> bool {
+    let name = files::name(path);
+    let version = name.strip_prefix("python").or(name.strip_prefix("pypy"));
+    // The letters are ABI flags, as in `python3.7m` and `python3.13t`.
+    let is_in_version = |c: char| c.is_ascii_digit() || ".dmt".contains(c);
+    version.is_some_and(|version| version.chars().all(is_in_version))
+}
+
+/// The interpreter in a folder of programs, such as an environment's `bin`.
+pub fn interpreter_in(root: &Root, folder: &Path) -> Option<PathBuf> {
+    let mut candidates = INTERPRETERS.iter().map(|name| folder.join(name));
+    candidates.find(|path| root.on_disk(path).is_ok_and(|file| file.is_file()))
+}
+
+/// The folder above the `bin` that holds `program`.
+pub fn prefix_of(program: &Path) -> &Path {
+    program.ancestors().nth(2).unwrap_or(program)
+}
+
+/// Whether `prefix` is the folder of a virtual or conda environment.
+pub fn is_environment(root: &Root, prefix: &Path) -> bool {
+    root.exists(&prefix.join("pyvenv.cfg")) || root.exists(&prefix.join("conda-meta"))
+}
+
+/// Whether `folder` is one that installers put packages in.
+pub fn is_site(folder: &Path) -> bool {
+    matches!(files::name(folder), "site-packages" | "dist-packages")
+}
+
+/// The `site-packages` or `dist-packages` that `file` is installed in, if any.
+pub fn site_of(file: &Path) -> Option<&Path> {
+    file.ancestors().find(|folder| is_site(folder))
+}
+
+/// The major and minor version in a name: `3.12` for both `python3.12` and `3.12.4`.
+fn version_in(name: &str) -> Option<String> {
+    let name = name.trim_start_matches(|c: char| !c.is_ascii_digit());
+    let (major, rest) = name.split_once('.')?;
+    Some(format!("{major}.{}", text::leading_number(rest)?))
+}
+
+/// The prefix that `pip install --user` installs below, unless Python is told to ignore it.
+fn user_base(env: &Env) -> Option<PathBuf> {
+    if env.raw("PYTHONNOUSERSITE").is_some_and(|flag| flag != "0") {
+        return None;
+    }
+    let named = env.raw("PYTHONUSERBASE").map(|base| env.cwd().join(base));
+    named.or_else(|| Some(env.home()?.join(".local")))
+}
