@@ -14,6 +14,7 @@ use cudalock_core::model::{Code, Findings, Platform, Setting, Stop};
 use cudalock_core::probe::{Env, fetched};
 use cudalock_core::resolve::{Context, Observations, Purpose, resolve};
 use cudalock_core::select::{NamedSource, Options};
+use cudalock_core::settings;
 
 const KERNEL: &str = "__global__ void fill(int *out) { out[threadIdx.x] = 1; }\n\
                       extern \"C\" void launch(int *out) { fill<<<1, 32>>>(out); }\n";
@@ -21,13 +22,13 @@ const KERNEL: &str = "__global__ void fill(int *out) { out[threadIdx.x] = 1; }\n
 /// These keep the settings of the user's current project from affecting the test of the toolkit. An
 /// empty value unsets a variable.
 const OVERRIDES: [(&str, &str); 8] = [
-    ("CUDALOCK_ARCHS", "portable"),
-    ("CUDALOCK_CUDART", "static"),
-    ("CUDALOCK_CACHE", "off"),
-    ("CUDALOCK_LAUNCHER", "off"),
-    ("CUDALOCK_HOST", ""),
-    ("CUDALOCK_DRIVER", ""),
-    ("CUDALOCK_DENY", ""),
+    (settings::ARCHS, "portable"),
+    (settings::CUDART, "static"),
+    (settings::CACHE, "off"),
+    (settings::LAUNCHER, "off"),
+    (settings::HOST, ""),
+    (settings::DRIVER, ""),
+    (settings::DENY, ""),
     ("NVCC_APPEND_FLAGS", ""),
 ];
 
@@ -46,7 +47,7 @@ pub fn test_toolkit(env: &Env, nvcc: &Path, findings: &mut Findings) -> Result<(
     let mut variables = OVERRIDES
         .map(|(name, value)| (name, OsStr::new(value)))
         .to_vec();
-    variables.push(("CUDALOCK_NVCC", nvcc.as_os_str()));
+    variables.push((settings::NVCC, nvcc.as_os_str()));
     let env = &env.with(&variables, folder);
     let options = &Options {
         sources: vec![NamedSource {

@@ -10,6 +10,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`model`] | Releases, targets, drivers, origins, findings, and the table of CUDA's libraries |
+//! | [`settings`] | Every variable, with its type |
 //! | [`formats`] | Bytes or text in, facts out |
 //! | [`probe`] | Looks at this machine, and writes nothing |
 //! | [`rules`] | Facts in, findings out, with no I/O |
@@ -27,6 +28,7 @@ pub mod python;
 pub mod resolve;
 pub mod rules;
 pub mod select;
+pub mod settings;
 
 #[cfg(test)]
 mod testing;

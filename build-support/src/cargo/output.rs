@@ -12,6 +12,7 @@ use cudalock_core::formats::entry::digest;
 use cudalock_core::formats::record::{self, BuiltLibrary, Record};
 use cudalock_core::model::{Code, Finding, RuntimeChoice, text};
 use cudalock_core::probe::{Env, lock};
+use cudalock_core::settings;
 
 use super::Script;
 use super::rerun::Reruns;
@@ -195,8 +196,9 @@ pub fn rerun_lines(script: &Script) {
 /// Says why a file is compiled. `cargo build -vv` shows it, and so does `CUDALOCK_VERBOSE=1`.
 pub fn log(env: &Env, message: &str) {
     let message = text::safe(message);
-    match env.untracked("CUDALOCK_VERBOSE") {
-        Some(value) if value != "0" => println!("{}", line("warning", message)),
-        _ => eprintln!("cudalock: {message}"),
+    if env.is_on(settings::VERBOSE) {
+        println!("{}", line("warning", message));
+    } else {
+        eprintln!("cudalock: {message}");
     }
 }

@@ -10,8 +10,8 @@ use syn::visit::{self, Visit};
 const CORE: &str = "build-support/core/src";
 
 /// The core's modules. Each may use only those before it.
-const LAYERS: [&str; 8] = [
-    "model", "formats", "probe", "rules", "select", "compile", "install", "resolve",
+const LAYERS: [&str; 9] = [
+    "model", "settings", "formats", "probe", "rules", "select", "compile", "install", "resolve",
 ];
 
 /// The segments of a path, from the root of its crate.

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use super::{Watch, files};
 use crate::model::{Code, Driver, Finding, ParseError, Policy, Setting, text};
+use crate::settings::{self, Counts};
 
 /// A variable whose value replaces `/` when system folders are searched, so that tests see no real
 /// toolkit.
@@ -20,13 +21,15 @@ const TEST_ROOT_VARIABLE: &str = "__CUDALOCK_TEST_ROOT";
 
 /// Variables that often differ between an editor and a terminal, and that are mostly read to judge a
 /// result or to get it sooner. One is an input only if it is read and also passed to [`Env::count`].
-const INCIDENTAL: [&str; 5] = [
-    "PATH",
-    "CUDA_VISIBLE_DEVICES",
-    "CUDALOCK_CACHE",
-    "CUDALOCK_CACHE_SIZE",
-    "CUDALOCK_LAUNCHER",
-];
+fn incidental() -> Vec<&'static str> {
+    let mut names = vec!["PATH", "CUDA_VISIBLE_DEVICES"];
+    for variable in settings::ALL {
+        if variable.counts == Counts::WhereItDecides {
+            names.push(variable.name);
+        }
+    }
+    names
+}
 
 #[derive(Debug)]
 pub struct Env {
@@ -114,6 +117,11 @@ impl Env {
         let value = self.raw(name)?.to_string_lossy();
         let value = text::trim_quotes(&value);
         (!value.is_empty()).then(|| Setting::of_variable(name, value))
+    }
+
+    /// Whether a switch is on.
+    pub fn is_on(&self, name: &str) -> bool {
+        self.setting(name).is_some_and(|setting| !setting.is_off())
     }
 
     /// The names of the variables that are set.
@@ -234,7 +242,7 @@ impl Env {
 
     /// How long a tool may take to answer a question: `CUDALOCK_TIMEOUT`, in seconds.
     pub fn timeout(&self) -> Result<Duration, Finding> {
-        let Some(setting) = self.setting("CUDALOCK_TIMEOUT") else {
+        let Some(setting) = self.setting(settings::TIMEOUT) else {
             return Ok(Duration::from_secs(10));
         };
         setting.parse(|typed| {
@@ -248,7 +256,7 @@ impl Env {
 
     /// The oldest of the drivers in `CUDALOCK_DRIVER`, and that setting.
     pub fn named_driver(&self) -> Result<Option<(Driver, Setting)>, Finding> {
-        let Some(setting) = self.setting("CUDALOCK_DRIVER") else {
+        let Some(setting) = self.setting(settings::DRIVER) else {
             return Ok(None);
         };
         Ok(Some((setting.parse(Driver::parse_oldest)?, setting)))
@@ -256,10 +264,10 @@ impl Env {
 
     /// Adds `CUDALOCK_ALLOW` and `CUDALOCK_DENY` to `policy`.
     pub fn extend_policy(&self, policy: &mut Policy) -> Result<(), Finding> {
-        if let Some(list) = self.setting("CUDALOCK_ALLOW") {
+        if let Some(list) = self.setting(settings::ALLOW) {
             list.parse(|list| policy.allow(list))?;
         }
-        if let Some(list) = self.setting("CUDALOCK_DENY") {
+        if let Some(list) = self.setting(settings::DENY) {
             list.parse(|list| policy.deny(list))?;
         }
         Ok(())
@@ -279,7 +287,7 @@ impl Env {
 
     /// Counts every variable that is read. Any of them may be the cause of a failure.
     pub fn count_all(&self) {
-        self.count(&INCIDENTAL);
+        self.count(&incidental());
     }
 
     /// Counts `PATH` if it decides which compiler `typed` stands for. It does so for a bare name, and
@@ -299,7 +307,7 @@ impl Env {
     /// The variables read so far that are inputs of the result.
     pub fn variables_read(&self) -> BTreeSet<String> {
         let mut names = lock(&self.variables_read).clone();
-        for name in INCIDENTAL {
+        for name in incidental() {
             if !lock(&self.counted).contains(name) {
                 names.remove(name);
             }
@@ -336,6 +344,19 @@ mod tests {
         let env = env(&[("A", " \"\"\r")]);
         assert_eq!(env.setting("A"), None);
         assert!(env.variables_read().contains("A"));
+    }
+
+    #[test]
+    fn a_switch_is_on_unless_it_says_off() {
+        for (value, is_on) in [
+            ("1", true),
+            ("yes", true),
+            ("", false),
+            ("0", false),
+            ("'OFF'", false),
+        ] {
+            assert_eq!(env(&[("A", value)]).is_on("A"), is_on, "{value}");
+        }
     }
 
     #[test]

@@ -13,6 +13,7 @@ use anyhow::Result;
 use super::{Env, Watch, files};
 use crate::formats::fields::Fields;
 use crate::model::{Finding, Release, known};
+use crate::settings;
 
 /// The name of the file that marks a toolkit as complete.
 pub const MARKER: &str = "toolkit";
@@ -21,7 +22,7 @@ pub const FORMAT: u32 = 1;
 
 /// `CUDALOCK_HOME`, or else a folder in the user's cache.
 pub fn home(env: &Env) -> Result<PathBuf, Finding> {
-    if let Some(setting) = env.setting("CUDALOCK_HOME") {
+    if let Some(setting) = env.setting(settings::HOME) {
         return env.folder_to_make(&setting);
     }
     let variable = if cfg!(windows) {

@@ -9,6 +9,7 @@ use crate::model::{BareNumber, Findings, Origin, Setting, Stop};
 use crate::probe::{self, Env, nvcc_search};
 use crate::select::targets::{RequestedTargets, SupportedTargets};
 use crate::select::{Options, Requirement, Settings};
+use crate::settings;
 
 /// Other tools' variables that list targets, in order of precedence, and what a bare number means
 /// in each.
@@ -43,17 +44,17 @@ pub fn read(options: &Options, env: &Env, findings: &mut Findings) -> Result<Set
     let flag_sets = FlagSets::read(options, env, findings);
     let requested = requested_targets(options, env, &flag_sets, findings);
     let ccbin = env
-        .setting("CUDALOCK_CCBIN")
+        .setting(settings::CCBIN)
         .or(flag_sets.strongest(FlagSet::ccbin))
         .or_else(|| env.setting("NVCC_CCBIN"))
         .or_else(|| env.setting("CUDAHOSTCXX"));
-    let host = env.setting("CUDALOCK_HOST").or(options.host.clone());
+    let host = env.setting(settings::HOST).or(options.host.clone());
     // A host outranks nvcc's variables, as every setting of cudalock's own does.
     let cudart_in_flags = flag_sets
         .strongest(FlagSet::cudart)
         .filter(|setting| setting.variable().is_none() || host.is_none());
     let cudart = env
-        .setting("CUDALOCK_CUDART")
+        .setting(settings::CUDART)
         .or(options.cudart.clone())
         .or(cudart_in_flags);
     let libraries_in_flags = flag_sets.collect(|flags| &flags.libraries);
@@ -89,7 +90,7 @@ fn requested_targets(
     let mut parse =
         |setting: Setting, bare| findings.ok_or_record(RequestedTargets::parse(setting, bare));
     let mut lists = Vec::new();
-    if let Some(setting) = env.setting("CUDALOCK_ARCHS") {
+    if let Some(setting) = env.setting(settings::ARCHS) {
         lists.extend(parse(setting, BareNumber::Sass));
     } else {
         lists.extend(
