@@ -145,12 +145,8 @@ fn symlink_for_loader(folder: &Path, library: &Library) -> io::Result<Option<Pat
             neighbours.push(library_folder.join(name));
         }
     }
-    for pattern in [
-        format!("lib{}-builtins.so.*", library.name),
-        format!("{}Lt64_*.dll", library.name),
-        format!("{}-builtins64_*.dll", library.name),
-    ] {
-        neighbours.extend(files::glob(library_folder, &pattern));
+    if let Some(known) = libraries::named(&library.name) {
+        neighbours.extend(files::glob_all(library_folder, known.neighbours));
     }
     neighbours.retain(|neighbour| neighbour.is_file());
     for neighbour in neighbours {

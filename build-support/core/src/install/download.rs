@@ -48,12 +48,12 @@ impl Attempt<'_> {
         package: &LibraryPackage,
         printed: &mut String,
     ) -> Result<PathBuf, DownloadError> {
-        let (name, major) = (package.name, release.major());
+        let wheel = package.wheel(release.major());
         let packages = match (self.installer, package.pin) {
             (Installer::Conda(_), _) => Order::conda_packages(package.conda, release),
-            (_, Pin::Toolkit) => vec![self.pinned_by_toolkit(release, name, printed)?],
-            (_, Pin::Major(version)) => vec![format!("nvidia-{name}-cu{major}=={version}.*")],
-            (_, Pin::Exactly(version)) => vec![format!("nvidia-{name}=={version}")],
+            (_, Pin::Toolkit) => vec![self.pinned_by_toolkit(release, package.name, printed)?],
+            (_, Pin::Major(version)) => vec![format!("{wheel}=={version}.*")],
+            (_, Pin::Exactly(version)) => vec![format!("{wheel}=={version}")],
         };
         let prefix = self.install("package", packages, self.progress, printed)?;
         let header = package.headers[0];

@@ -12,7 +12,7 @@ use crate::model::{Code, Finding, Platform, Rejection, Release, ToolError, Toolk
 use crate::probe::nvcc_search::{self, FoundNvcc};
 use crate::probe::toolkit::Prober;
 use crate::probe::{Env, fetched, files, host_compiler};
-use crate::rules::remedies::how_to_get;
+use crate::rules::remedies::{get_nvcc, name_own_nvcc};
 use crate::rules::toolkit::mixed_toolkit;
 
 pub const LICENCE: &str = "these are NVIDIA's packages, under the NVIDIA CUDA Toolkit End User License Agreement (EULA), which comes with them";
@@ -81,7 +81,7 @@ pub fn fetch(env: &Env, release: Release, progress: Progress) -> Result<PathBuf,
     }
     Err(failure
         .help("check the network, or the installer's mirror and proxy settings, and run it again")
-        .help("or use a toolkit that you have: `export CUDALOCK_NVCC=/path/to/bin/nvcc`"))
+        .help(name_own_nvcc().after("or use a toolkit that you have: ")))
 }
 
 /// Accepts a known release that can be fetched, and any release newer than the tables.
@@ -102,7 +102,7 @@ pub(super) fn check_fetchable(release: Release) -> Result<(), Finding> {
         text::join(fetchable(), " ")
     ));
     if release < OLDEST_FETCHABLE {
-        return Err(finding.help(how_to_get(release)));
+        return Err(finding.help(get_nvcc(release)));
     }
     Err(finding)
 }

@@ -8,9 +8,8 @@ use std::process::Command;
 use super::Progress;
 use crate::model::known::toolkit_wheels;
 use crate::model::libraries::LibraryPackage;
-use crate::model::{Code, Finding, Release, ToolError};
+use crate::model::{Code, Finding, Invocation, Release, Remedy, ToolError};
 use crate::probe::{Env, process};
-use crate::rules::remedies;
 
 /// Earlier wheels of nvcc hold ptxas and no nvcc.
 const FIRST_NVCC_WHEEL: Release = Release::new(13, 0);
@@ -108,7 +107,9 @@ fn no_installer(what: impl fmt::Display, installers: &str) -> Finding {
 pub fn for_library(env: &Env, package: &LibraryPackage) -> Result<Vec<Installer>, Finding> {
     let mut found = for_wheels(env)?;
     let is_in_conda = !package.conda.is_empty();
-    found.extend(conda(env).filter(|_| is_in_conda));
+    if is_in_conda {
+        found.extend(conda(env));
+    }
     if found.is_empty() {
         let installers = if is_in_conda {
             EVERY_INSTALLER
@@ -133,9 +134,19 @@ pub fn for_toolkit(env: &Env, release: Release) -> Result<Vec<Installer>, Findin
     Err(if release >= FIRST_NVCC_WHEEL {
         no_installer(format_args!("CUDA {release}"), EVERY_INSTALLER)
     } else {
-        Finding::error(Code::InstallFailed, format!("fetching CUDA {release} needs micromamba, mamba or conda, and none is on `PATH`"))
-            .note("only conda-forge has an nvcc before 13.0 that installs without root")
-            .help(format!("install micromamba, a single program that needs no root; or, with pip alone: `{} install 13.0`", remedies::command()))
+        Finding::error(
+            Code::InstallFailed,
+            format!(
+                "fetching CUDA {release} needs micromamba, mamba or conda, and none is on `PATH`"
+            ),
+        )
+        .note("only conda-forge has an nvcc before 13.0 that installs without root")
+        .help(
+            Remedy::new(
+                "install micromamba, a single program that needs no root; or, with pip alone: ",
+            )
+            .example(Invocation::cudalock("install").arg(FIRST_NVCC_WHEEL.to_string())),
+        )
     })
 }
 

@@ -10,7 +10,7 @@ use super::lock::lock;
 use super::{LICENCE, Progress, download, fetch};
 use crate::formats::fields::Writer;
 use crate::model::known::OLDEST_FETCHABLE;
-use crate::model::libraries::{self, LibraryPackage, PACKAGES, Pin, base_name};
+use crate::model::libraries::{self, LibraryPackage, Pin, base_name};
 use crate::model::{Code, Finding, Release, Setting, text};
 use crate::probe::fetched::libraries::{self as store, FORMAT, MARKER};
 use crate::probe::{self, Env, files};
@@ -41,7 +41,11 @@ fn package_for(typed: &str) -> Result<Option<&'static LibraryPackage>, Finding> 
     {
         return Ok(None);
     }
-    let known = || PACKAGES.iter().map(|package| package.name);
+    let known = || {
+        libraries::fetchable()
+            .into_iter()
+            .map(|package| package.name)
+    };
     let refuse =
         |reason| Setting::of_argument("--with", typed).refuse(Code::InvalidSetting, reason);
     match libraries::package_of(base) {

@@ -105,7 +105,7 @@ pub enum Step {
     SetToOutput(&'static str, Invocation),
     /// Puts folders first in a variable that is a list of them.
     Prepend(&'static str, Vec<PathBuf>),
-    Unset(&'static str),
+    Unset(String),
     /// Removes a file, or a folder with all that is in it.
     Remove(PathBuf),
 }
@@ -289,7 +289,7 @@ mod tests {
             Invocation::new("pip").args(["install", "x==1.*"]).into(),
             Step::Set("A", "it's".into()),
             Step::Prepend("B", vec!["/c".into(), "/d e".into()]),
-            Step::Unset("C"),
+            Step::Unset("C".into()),
         ]);
         let expected = [
             "try `rm -r '/a b'",
@@ -325,9 +325,11 @@ mod tests {
         );
         assert!(remedy.steps().is_empty() && !remedy.is_certain());
 
-        let remedy = Remedy::new("unset it").implying(Step::Unset("A")).certain();
+        let remedy = Remedy::new("unset it")
+            .implying(Step::Unset("A".into()))
+            .certain();
         assert_eq!(remedy.text(CommandName::Alone), "unset it");
-        assert!(remedy.steps() == [&Step::Unset("A")] && remedy.is_certain());
+        assert!(remedy.steps() == [&Step::Unset("A".into())] && remedy.is_certain());
     }
 
     #[test]

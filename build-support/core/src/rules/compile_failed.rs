@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::remedies::{how_to_fetch, how_to_get};
+use super::remedies::{get_nvcc, how_to_fetch};
 use super::toolkit::with_mismatched_parts;
 use crate::model::libraries::{self, LibraryPackage};
 use crate::model::{Arch, Capability, Code, Finding, Suffix, Targets, Toolkit, known, text};
@@ -130,7 +130,7 @@ pub fn compile_failed(
     {
         return finding
             .note(format!("glibc {major}.{minor} and later declare `{function}` differently from the headers of CUDA {}; your code is not the cause", toolkit.release))
-            .help(format!("CUDA {fixed} is the first release that works: {}", how_to_get(*fixed)));
+            .help(get_nvcc(*fixed).after(format!("CUDA {fixed} is the first release that works: ")));
     }
     let remedies = REMEDIES
         .iter()
@@ -288,11 +288,11 @@ mod tests {
                 finding.notes()[0].ends_with("compiled for 7.5"),
                 "{finding}"
             );
-            assert!(finding.remedies()[0].contains(limit), "{finding}");
-            assert!(failure("9.0", output).remedies().is_empty(), "{output}");
+            assert!(finding.help_lines()[0].contains(limit), "{finding}");
+            assert!(failure("9.0", output).help_lines().is_empty(), "{output}");
         }
         let typo = "k.cu(1): error: identifier \"x\" is undefined\n  __reduce_add_sync(1, x);";
-        assert!(failure("7.5", typo).remedies().is_empty());
+        assert!(failure("7.5", typo).help_lines().is_empty());
     }
 
     #[test]
@@ -328,8 +328,8 @@ mod tests {
     fn a_header_that_the_release_dropped_is_not_offered_for_fetching() {
         let output = "k.cu:1:10: fatal error: nvToolsExt.h: No such file or directory";
         let finding = failure("9.0", output);
-        assert_eq!(finding.remedies().len(), 1);
-        assert!(finding.remedies()[0].ends_with("`nvtx3/nvToolsExt.h`"));
+        assert_eq!(finding.help_lines().len(), 1);
+        assert!(finding.help_lines()[0].ends_with("`nvtx3/nvToolsExt.h`"));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::driver::ModuleFacts;
+use super::remedies::set_targets;
 use crate::model::{Capability, Code, Finding, Level, Release, Targets, text};
 
 pub struct Coverage<'a> {
@@ -50,8 +51,6 @@ pub fn targets_left_out(code: &Coverage) -> Option<Finding> {
             "compile it with `{}`, which `Config::gencode_flags` gives",
             wanted.gencode_flags().join(" ")
         ))
-        .help(format!(
-            "or build for what it holds: `CUDALOCK_ARCHS=\"{held}\"`"
-        ));
+        .help(set_targets(&held).after("or build for what it holds: "));
     Some(finding)
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::Subject;
-use super::remedies::{how_to_get, rebuild_with};
+use super::remedies::{get_nvcc, rebuild_with_nvcc};
 use crate::model::text::file_name;
 use crate::model::{
     Arch, Capability, Code, Driver, Finding, Fit, Fleet, Gpu, Release, Targets, known,
@@ -61,7 +61,7 @@ pub fn driver_too_old(subject: Subject, need: &DriverNeed, fleet: &Fleet) -> Opt
             driver.cuda()
         ))
         .help(format!("run on {newer_driver}"))
-        .help(format!("or {}", rebuild_with(driver.cuda())));
+        .help(rebuild_with_nvcc(driver.cuda()).after("or "));
     Some(finding)
 }
 
@@ -183,7 +183,7 @@ pub(super) fn with_build_remedies(
     let cuda = driver.cuda();
     finding
         .note(format!("{}; it supports CUDA {cuda}", fleet.driver_origin))
-        .help(format!("build with CUDA {cuda}: {}", how_to_get(cuda)))
+        .help(get_nvcc(cuda).after(format!("build with CUDA {cuda}: ")))
         .help(format!(
             "or run on {newer_driver}, and if that is another machine's, name it in `CUDALOCK_DRIVER`"
         ))

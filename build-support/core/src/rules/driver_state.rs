@@ -2,8 +2,8 @@
 
 use super::substitute::with_removal_hint;
 use crate::model::{
-    Code, Driver, DriverFault, Finding, Fleet, Gpu, Level, Release, Substitute, SubstituteKind,
-    Targets, known, text,
+    Code, Driver, DriverFault, Finding, Fleet, Gpu, Invocation, Level, Release, Remedy, Step,
+    Substitute, SubstituteKind, Targets, known, text,
 };
 
 pub fn driver_state(fleet: &Fleet) -> Vec<Finding> {
@@ -47,21 +47,28 @@ fn compat_cannot_start(library: &Substitute, fault: DriverFault, fleet: &Fleet) 
 }
 
 fn installed_cannot_start(fault: DriverFault, fleet: &Fleet) -> Finding {
-    let (cause, evidence, remedies): (&str, String, &[&str]) = match fault {
+    let sudo = |words: &[&str]| Step::Run(Invocation::new("sudo").args(words));
+    let (cause, evidence, remedies) = match fault {
         DriverFault::NotReady => (
             "the system is not ready, as when the fabric manager is not running",
             "`cuInit` gives error 802; GPUs joined by NVSwitch need that service".to_owned(),
-            &["start it: `sudo systemctl enable --now nvidia-fabricmanager`; its version must be the driver's"],
+            vec![Remedy::new("start it: ")
+                .step(sudo(&["systemctl", "enable", "--now", "nvidia-fabricmanager"]))
+                .words("; its version must be the driver's")],
         ),
         DriverFault::Other(805) => (
             "it cannot reach the MPS daemon",
             "`cuInit` gives error 805".to_owned(),
-            &["start it with `nvidia-cuda-mps-control -d`, or unset `CUDA_MPS_PIPE_DIRECTORY`"],
+            vec![Remedy::new("start it with ")
+                .step(Invocation::new("nvidia-cuda-mps-control").arg("-d"))
+                .words(", or unset `CUDA_MPS_PIPE_DIRECTORY`")],
         ),
         DriverFault::Other(status) => (
             "its kernel module does not answer as it should",
             format!("`cuInit` gives error {status}, as it may after a suspend, or with no access to `/dev/nvidia*`"),
-            &["reload the module with `sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm`, or restart the machine"],
+            vec![Remedy::new("reload the module with ")
+                .with_steps(vec![sudo(&["rmmod", "nvidia_uvm"]), sudo(&["modprobe", "nvidia_uvm"])])
+                .words(", or restart the machine")],
         ),
         _ => (
             "its library and its kernel module are of different versions",
@@ -71,9 +78,9 @@ fn installed_cannot_start(fault: DriverFault, fleet: &Fleet) -> Finding {
                 _ => "`cuInit` gives error 803",
             }
             .to_owned(),
-            &[
-                "after a driver update, restart the machine so that it loads the new kernel module",
-                "if that does not help, remove the other `libcuda.so.1`, such as a container's own or a compat library; `ldconfig -p | grep libcuda` and `LD_LIBRARY_PATH` show where it is",
+            vec![
+                "after a driver update, restart the machine so that it loads the new kernel module".into(),
+                "if that does not help, remove the other `libcuda.so.1`, such as a container's own or a compat library; `ldconfig -p | grep libcuda` and `LD_LIBRARY_PATH` show where it is".into(),
             ],
         ),
     };
@@ -82,7 +89,7 @@ fn installed_cannot_start(fault: DriverFault, fleet: &Fleet) -> Finding {
     Finding::error(Code::DriverUnusable, message)
         .note(evidence)
         .with_notes(module.map(|version| format!("the kernel module is {version}")))
-        .with_remedies(remedies.iter().map(|&remedy| remedy.to_owned()))
+        .with_remedies(remedies)
 }
 
 /// `driver-too-old`, for the GPUs that came after the driver.

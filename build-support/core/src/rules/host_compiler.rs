@@ -1,8 +1,10 @@
 //! `unsupported-host-compiler`: nvcc cannot use the preferred C++ compiler.
 
 use crate::model::{
-    Code, Finding, HostCompiler, HostCompilerFault, Platform, Setting, Toolkit, text,
+    Code, Finding, HostCompiler, HostCompilerFault, Invocation, Platform, Remedy, Setting, Step,
+    Toolkit,
 };
+use crate::settings;
 
 /// The error for a preferred host compiler that has `fault`. `setting` is what named it, and
 /// `usable` is another compiler that would work.
@@ -14,29 +16,23 @@ pub fn unsupported_host_compiler(
     platform: &Platform,
 ) -> Finding {
     let remedy = match usable {
-        Some(other) => {
-            format!(
-                "use {other}: `export CUDALOCK_CCBIN={}`",
-                text::shell_word(other.path.display())
-            )
-        }
-        None if platform.is_windows() => "install Visual Studio's C++ build tools".to_owned(),
+        Some(other) => Remedy::new(format!("use {other}: "))
+            .step(Step::Set(settings::CCBIN, other.path.clone().into()))
+            .certain(),
+        None if platform.is_windows() => "install Visual Studio's C++ build tools".into(),
         None => {
             let mut package = "g++".to_owned();
-            let has_no_compiler = matches!(fault, HostCompilerFault::NoDefault { .. });
-            if let Some(version) = toolkit
-                .host_compiler_limits
-                .gcc
-                .filter(|_| !has_no_compiler)
+            if !matches!(fault, HostCompilerFault::NoDefault { .. })
+                && let Some(version) = toolkit.host_compiler_limits.gcc
             {
                 package += &format!("-{version}");
             }
             if platform.is_cross() {
                 package += &format!("-{}", platform.gnu_triple().replace('_', "-"));
             }
-            format!(
-                "install one, as with `sudo apt install {package}`, or name one in `CUDALOCK_CCBIN`"
-            )
+            Remedy::new("install one, as with ")
+                .example(Invocation::new("sudo").args(["apt", "install", &package]))
+                .words(", or name one in `CUDALOCK_CCBIN`")
         }
     };
     let message = format!("nvcc needs a C++ compiler for host code, and {fault}");

@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use super::objects::{Destination, wrong_machine};
 use super::releases::{self, KnownRelease};
 use super::remedies::{get_nvcc, how_to_fetch};
-use crate::model::libraries::{
-    self, DEVICE_RUNTIME, DRIVER, LibraryPackage, RUNTIME, Supplier, base_name,
-};
+use crate::model::libraries::{self, DEVICE_RUNTIME, DRIVER, LibraryPackage, RUNTIME, base_name};
 use crate::model::{
     Code, Finding, Invocation, Level, Library, LibraryOrigin, LinkedLibrary, NoLibrary, Platform,
     Remedy, Setting, Step, Toolkit, text,
 };
+use crate::settings;
 
 /// The program that picks a library's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +59,7 @@ pub fn remedies(
     remedies.push(match file.origin {
         LibraryOrigin::Host(..) => format!("or use a host that was built for CUDA {nvcc}").into(),
         LibraryOrigin::Setting(_) => Remedy::new("or link this toolkit's own runtime: ")
-            .step(Step::Set("CUDALOCK_CUDART", "static".into())),
+            .step(Step::Set(settings::CUDART, "static".into())),
         _ => install_beside(
             toolkit,
             &file.name,
@@ -165,39 +164,36 @@ pub fn releases(toolkit: &Toolkit, linked: &LinkedLibrary) -> Vec<Finding> {
 /// way that the toolkit was installed: wheels, conda or another installer.
 fn install_beside(toolkit: &Toolkit, name: &str, purpose: String) -> Remedy {
     let release = toolkit.release;
-    let base = base_name(name).trim_end_matches("Lt").to_lowercase();
-    let site_packages = toolkit.wheel_folder().and_then(Path::parent);
-    let is_separate =
-        libraries::named(name).is_some_and(|known| known.supplier == Supplier::Separate);
     let remedy = Remedy::new(purpose);
+    let package = libraries::named(name).and_then(|library| library.package);
+    let is_static = name.ends_with("_static");
     let pip_install = |requirement: String| Invocation::new("pip").arg("install").arg(requirement);
-    match (site_packages, base.as_str()) {
-        (Some(_), DRIVER) => remedy.words("; no wheel has its stub, so install the driver, or name in `LIBRARY_PATH` the `stubs` folder of conda-forge's `cuda-driver-dev`"),
-        _ if is_separate => remedy
+    match (toolkit.wheel_folder().and_then(Path::parent), package) {
+        (_, Some(package)) if package.is_separate() => remedy
             .words(", as it is no part of the toolkit: ")
-            .step(pip_install(format!("nvidia-{base}-cu{}", release.major())))
+            .step(pip_install(package.wheel(release.major())))
             .words(" in the active Python environment"),
-        (Some(_), _) if name.ends_with("_static") => {
+        (Some(_), _) if base_name(name) == DRIVER => remedy.words("; no wheel has its stub, so install the driver, or name in `LIBRARY_PATH` the `stubs` folder of conda-forge's `cuda-driver-dev`"),
+        (Some(_), _) if is_static => {
             remedy.words(format!("; the wheels have only the shared one, so ask for `{}`", base_name(name)))
         }
         // The `pip` on `PATH` may be that of another environment.
-        (Some(site), _) => remedy
+        (Some(site_packages), Some(package)) => remedy
             .words(": ")
-            .example(pip_install(format!("cuda-toolkit[{base}]=={release}.*")))
+            .example(pip_install(format!("cuda-toolkit[{}]=={release}.*", package.name)))
             .words(" in the toolkit's Python environment (")
-            .path(site)
+            .path(site_packages)
             .words(")"),
-        (None, _) if toolkit.is_from_conda => {
-            let package = match base.as_str() {
-                DRIVER => "cuda-driver-dev".to_owned(),
-                RUNTIME | DEVICE_RUNTIME => "cuda-cudart-static".to_owned(),
-                "nvrtc" => "cuda-nvrtc-dev".to_owned(),
-                _ => format!("lib{base}-{}", if name.ends_with("_static") { "static" } else { "dev" }),
+        (None, _) if toolkit.is_from_conda && (package.is_some() || base_name(name) == DRIVER) => {
+            let conda = match package {
+                Some(package) if is_static || package.name == RUNTIME => format!("{}-static", package.conda_name),
+                Some(package) => format!("{}-dev", package.conda_name),
+                None => "cuda-driver-dev".to_owned(),
             };
             let install = Invocation::new("conda").args(["install", "-p"]).arg(&toolkit.root);
-            remedy.words(": ").step(install.args(["-c", "conda-forge", &package]))
+            remedy.words(": ").step(install.args(["-c", "conda-forge", &conda]))
         }
-        (None, _) => remedy.words(", with the installer that the toolkit came from"),
+        _ => remedy.words(", with the installer that the toolkit came from"),
     }
 }
 
@@ -354,7 +350,7 @@ mod tests {
         };
         let findings = releases(&toolkit("13.0"), &runtime.into());
         assert_eq!(findings[0].code(), "release-mismatch");
-        findings[0].remedies().last().unwrap().clone()
+        findings[0].help_lines().last().unwrap().clone()
     }
 
     #[test]

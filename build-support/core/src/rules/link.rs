@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::model::link::{CXX_LIBRARY, CompilerLibrary, CxxName, Shortfall, Taker, describe};
 use crate::model::symbols::DEVICE_LINK_PREFIX;
-use crate::model::{Code, Finding, HostCompiler, Level, text};
+use crate::model::{Code, Finding, HostCompiler, Level, Remedy, Step, text};
 
 /// The most symbols or files that a finding lists.
 const MOST_LISTED: usize = 5;
@@ -256,7 +256,10 @@ pub fn must_load_first(library: &CompilerLibrary, path: &Path) -> Finding {
     );
     Finding::warning(Code::LibraryNotFound, message)
         .note("it is linked, but it comes too late in a shared library, or after another crate's libraries")
-        .help(format!("run with `LD_PRELOAD={}`", text::shell_word(path.display())))
+        .help(
+            Remedy::new(format!("run with `LD_PRELOAD={}`", text::shell_word(path.display())))
+                .implying(Step::Set("LD_PRELOAD", path.into())),
+        )
 }
 
 /// The warning for one of clang's sanitizers, whose libraries only clang itself can link.

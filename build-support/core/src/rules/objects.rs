@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Subject;
-use super::remedies::how_to_get;
+use super::remedies::get_nvcc;
 use crate::model::symbols::DEVICE_LINK_PREFIX;
 use crate::model::text::{self, file_name};
 use crate::model::{Abi, Code, Finding, Release, Toolkit};
@@ -87,10 +87,7 @@ pub fn built_by_other_release(path: &Path, release: Release, toolkit: &Toolkit) 
                 "compile it with {}, which `Config::nvcc` gives",
                 toolkit.nvcc.display()
             ))
-            .help(format!(
-                "or build with CUDA {release}: {}",
-                how_to_get(release)
-            ))
+            .help(get_nvcc(release).after(format!("or build with CUDA {release}: ")))
     })
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::Subject;
 use super::driver::{driver_not_judged, with_build_remedies};
-use super::remedies::{add_target, rebuild_with};
+use super::remedies::{add_target, rebuild_with_nvcc, set_targets};
 use crate::model::text::{self, file_name};
 use crate::model::{
     Arch, Capability, Code, Driver, Finding, Fit, Fleet, Gpu, Release, Support, Targets, known,
@@ -162,7 +162,7 @@ fn judge(subject: Subject, code: &[DeviceCode], gpus: &[Gpu], fleet: &Fleet) -> 
         (Subject::File(path), _) if is_certain => {
             file_error(path, &dependencies, newest, gpus.first(), driver)
                 .help(format!("or run on {newer_driver}"))
-                .help(format!("or {}", rebuild_with(driver.cuda())))
+                .help(rebuild_with_nvcc(driver.cuda()).after("or "))
         }
         (Subject::Build, _) if is_certain => {
             with_build_remedies(build_error(newest, driver), driver, fleet, &newer_driver)
@@ -191,10 +191,11 @@ fn build_error(ptx_dependency: &PtxDependency, driver: &Driver) -> Finding {
         .note(format!(
             "a GPU of capability {capabilities} gets no machine code from the targets {targets}"
         ))
-        .help(format!(
-            "build machine code, which any driver of the same major runs: \
-             `CUDALOCK_ARCHS=\"{capabilities}\"`, and `compile_fatbin` in place of `compile_ptx`"
-        ))
+        .help(
+            set_targets(&capabilities)
+                .after("build machine code, which any driver of the same major runs: ")
+                .words(", and `compile_fatbin` in place of `compile_ptx`"),
+        )
 }
 
 fn file_error(
@@ -210,7 +211,7 @@ fn file_error(
         None if targets.sass.is_empty() => (
             "any GPU".to_owned(),
             "rebuild with machine code for your GPUs, which any driver of the same major runs"
-                .to_owned(),
+                .into(),
         ),
         None => (
             format!("a GPU of capability {capability}"),

@@ -1,10 +1,12 @@
 //! Remedies that several rules offer.
 
+use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::model::known::{self, OLDEST_FETCHABLE};
 use crate::model::libraries::LibraryPackage;
 use crate::model::{Capability, CommandName, Invocation, Release, Remedy, Step, Targets};
+use crate::settings;
 
 /// This is a fact of the whole process, like its name, so it is not passed to every rule.
 static IS_WITHOUT_CARGO: AtomicBool = AtomicBool::new(false);
@@ -60,7 +62,18 @@ pub fn get_nvcc(release: Release) -> Remedy {
         ));
     }
     let install = Invocation::cudalock("install").arg(release.to_string());
-    Remedy::new("").step(Step::SetToOutput("CUDALOCK_NVCC", install))
+    Remedy::new("").step(Step::SetToOutput(settings::NVCC, install))
+}
+
+/// How to name an nvcc whose path only the reader knows.
+pub fn name_own_nvcc() -> Remedy {
+    Remedy::new("").example(Step::Set(settings::NVCC, "/path/to/bin/nvcc".into()))
+}
+
+/// The setting that builds for `targets`.
+pub fn set_targets(targets: &dyn Display) -> Remedy {
+    Remedy::new(format!("`{}=\"{targets}\"`", settings::ARCHS))
+        .implying(Step::Set(settings::ARCHS, targets.to_string().into()))
 }
 
 pub fn rebuild_with_nvcc(release: Release) -> Remedy {
@@ -68,7 +81,7 @@ pub fn rebuild_with_nvcc(release: Release) -> Remedy {
 }
 
 /// How to rebuild a file that has `targets` so that it also has machine code for `gpu`.
-pub fn add_target(gpu: Capability, targets: &Targets) -> String {
+pub fn add_target(gpu: Capability, targets: &Targets) -> Remedy {
     let number = gpu.number();
     let (targets, releases) = known::targets_with_gpu(gpu, targets);
     let needs = match (releases.first(), releases.last()) {
@@ -78,7 +91,9 @@ pub fn add_target(gpu: Capability, targets: &Targets) -> String {
         (Some(first), Some(last)) => format!(" (nvcc {first} to {last})"),
         _ => String::new(),
     };
-    format!(
-        "rebuild with machine code for it{needs}: `CUDALOCK_ARCHS=\"{targets}\"`, or add `-gencode arch=compute_{number},code=sm_{number}`"
-    )
+    set_targets(&targets)
+        .after(format!("rebuild with machine code for it{needs}: "))
+        .words(format!(
+            ", or add `-gencode arch=compute_{number},code=sm_{number}`"
+        ))
 }

@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
-use crate::model::{Code, Finding, text};
+use crate::model::{Code, Finding, Invocation, Remedy, text};
+use crate::settings;
 
 /// The variables that a finding's cure changes, although they did not decide what was built. Cargo
 /// repeats a warning until the script runs again, so they must rerun it.
 pub fn variables_behind(code: Code) -> &'static [&'static str] {
     match code {
         Code::ShadowedNvcc => &["PATH"],
-        Code::CacheUnusable => &["CUDALOCK_CACHE"],
-        Code::LauncherFailed => &["CUDALOCK_LAUNCHER"],
+        Code::CacheUnusable => &[settings::CACHE],
+        Code::LauncherFailed => &[settings::LAUNCHER],
         _ => &[],
     }
 }
@@ -28,14 +29,14 @@ pub fn written_on_every_run(paths: &[PathBuf]) -> Option<Finding> {
 /// `always-reruns`, for watched paths whose dates have not come yet.
 pub fn dated_in_the_future(paths: &[PathBuf]) -> Option<Finding> {
     let finding = always_reruns(paths, "its date is in the future")?;
-    let words = paths
-        .iter()
-        .take(MAX_NAMED)
-        .map(|path| text::shell_word(path.display()));
-    Some(finding.help(format!(
-        "`touch {}`, or set this machine's clock",
-        text::join(words, " ")
-    )))
+    let touch = Invocation::new("touch").args(paths.iter().take(MAX_NAMED));
+    Some(
+        finding.help(
+            Remedy::new("")
+                .step(touch)
+                .words(", or set this machine's clock"),
+        ),
+    )
 }
 
 const MAX_NAMED: usize = 5;

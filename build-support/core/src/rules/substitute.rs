@@ -4,7 +4,9 @@ use super::Subject;
 use crate::model::cards::is_consumer;
 use crate::model::libraries::DRIVER_SONAME;
 use crate::model::text::{self, file_name};
-use crate::model::{Code, Driver, Finding, Fleet, Gpu, SearchStep, Substitute, SubstituteKind};
+use crate::model::{
+    Code, Driver, Finding, Fleet, Gpu, Remedy, SearchStep, Substitute, SubstituteKind,
+};
 
 /// Judges `library` for a `fleet` that has been given it, and so may know its version from asking it.
 /// `None` where `driver-unusable` reports the library.
@@ -37,14 +39,14 @@ fn stub_driver(subject: Subject, library: &Substitute) -> Finding {
             .parent()
             .is_some_and(|folder| folder.ends_with("stubs"))
         {
-            "remove the `stubs` folder from `LD_LIBRARY_PATH` or the loader's settings".to_owned()
+            "remove the `stubs` folder from `LD_LIBRARY_PATH` or the loader's settings".into()
         } else {
             removal_hint(library)
         };
         return Finding::error(Code::StubDriver, message)
             .about(path)
             .note(format!("the library is {shown}, found {step}"))
-            .help(format!("{remedy}; cudalock links without it"));
+            .help(remedy.words("; cudalock links without it"));
     };
     let (real, error) = match soname.as_str() {
         DRIVER_SONAME => ("the driver", " with error 34"),
@@ -110,21 +112,23 @@ pub(super) fn with_removal_hint(finding: Finding, library: &Substitute) -> Findi
 }
 
 /// How to stop the loader from finding this file.
-fn removal_hint(Substitute { path, step, .. }: &Substitute) -> String {
-    let folder = path.parent().unwrap_or(path).display();
+fn removal_hint(Substitute { path, step, .. }: &Substitute) -> Remedy {
+    let folder = path.parent().unwrap_or(path);
+    let remove_from = |place: &str| {
+        Remedy::new("remove ")
+            .path(folder)
+            .words(format!(" from {place}"))
+    };
     match step {
-        SearchStep::LibraryPath => format!("remove {folder} from `LD_LIBRARY_PATH`"),
+        SearchStep::LibraryPath => remove_from("`LD_LIBRARY_PATH`"),
         SearchStep::Rpath(owner) | SearchStep::Runpath(owner) => {
-            format!(
-                "link {} with `-L` for {folder}, and no `-rpath` for it",
-                file_name(owner)
-            )
+            Remedy::new(format!("link {} with `-L` for ", file_name(owner)))
+                .path(folder)
+                .words(", and no `-rpath` for it")
         }
-        SearchStep::Cache => {
-            format!("remove {folder} from `/etc/ld.so.conf.d`, and run `ldconfig`")
-        }
-        SearchStep::Preload => "remove it from `LD_PRELOAD`".to_owned(),
-        _ => format!("remove {}", path.display()),
+        SearchStep::Cache => remove_from("`/etc/ld.so.conf.d`, and run `ldconfig`"),
+        SearchStep::Preload => "remove it from `LD_PRELOAD`".into(),
+        _ => Remedy::new("remove ").path(path),
     }
 }
 
@@ -175,6 +179,6 @@ mod tests {
     #[test]
     fn the_remedy_names_the_folder_that_the_stub_is_in() {
         let finding = stub_driver(Subject::Build, &driver_library(SubstituteKind::Stub));
-        assert!(finding.remedies()[0].starts_with("remove /app/lib from `LD_LIBRARY_PATH`"));
+        assert!(finding.help_lines()[0].starts_with("remove /app/lib from `LD_LIBRARY_PATH`"));
     }
 }

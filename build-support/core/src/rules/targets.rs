@@ -1,5 +1,6 @@
 //! The targets of a build, against the GPUs of the machine that it runs on.
 
+use super::remedies::set_targets;
 use crate::model::{Code, DetectionFailure, Finding, Gpu, Release, Targets, known};
 
 /// `no-kernel-image` for a present GPU that a list leaves out. It is only a warning here, as a list
@@ -14,7 +15,7 @@ pub fn gpu_left_out(gpu: &Gpu, targets: &Targets, nvcc: Release, origin: &str) -
     let (with_gpu, _) = known::targets_with_gpu(gpu.capability, targets);
     let finding = Finding::warning(Code::NoKernelImage, message)
         .note(format!("the targets come from {origin}"))
-        .help(format!("add it: `CUDALOCK_ARCHS=\"{with_gpu}\"`"))
+        .help(set_targets(&with_gpu).after("add it: "))
         .help("if the build is for other machines, set `CUDALOCK_ALLOW=no-kernel-image`");
     Some(finding)
 }

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::remedies::{command, how_to_get};
+use super::remedies::{get_nvcc, name_own_nvcc};
 use crate::model::{
-    Candidate, Code, Finding, Part, Release, Setting, Toolkit, ToolkitOrigin, known, text,
+    Candidate, Code, Finding, Invocation, Part, Release, Remedy, Setting, Step, Toolkit,
+    ToolkitOrigin, known, text,
 };
+use crate::settings;
 
 /// `mixed-toolkit`, where the parts are certain not to work together.
 ///
@@ -58,21 +60,20 @@ pub fn with_mismatched_parts(finding: Finding, toolkit: &Toolkit) -> Finding {
         )
     });
     let finding = finding.with_notes(notes);
-    let finding =
-        if toolkit.wheel_folder().is_some() {
-            let pins = text::join(
-                known::toolkit_wheels(release).iter().map(text::shell_word),
-                " ",
-            );
-            finding
+    let finding = if toolkit.wheel_folder().is_some() {
+        let install = Invocation::new("pip")
+            .arg("install")
+            .args(known::toolkit_wheels(release));
+        // The `pip` on `PATH` may be that of another environment.
+        finding
             .note("the nvcc wheel pins none of the wheels that it needs, so pip takes their newest")
-            .help(format!("in that Python environment, run `pip install {pins}`"))
-        } else {
-            finding.help(format!(
-                "reinstall CUDA {release} whole; with conda, pin `cuda-version={release}`"
-            ))
-        };
-    finding.help(format!("or fetch a matching set: {}", how_to_get(release)))
+            .help(Remedy::new("in that Python environment, run ").example(install))
+    } else {
+        finding.help(format!(
+            "reinstall CUDA {release} whole; with conda, pin `cuda-version={release}`"
+        ))
+    };
+    finding.help(get_nvcc(release).after("or fetch a matching set: "))
 }
 
 /// `mixed-toolkit`, where an include folder would put another major's headers ahead of the toolkit's.
@@ -89,10 +90,11 @@ pub fn foreign_headers(toolkit: &Toolkit, headers: &Part, folder: &Path) -> Opti
                 "{} comes before the toolkit's own headers",
                 headers.path.display()
             ))
-            .help(format!(
-                "remove {} from `.include()` or the `-I` flags",
-                folder.display()
-            ))
+            .help(
+                Remedy::new("remove ")
+                    .path(folder)
+                    .words(" from `.include()` or the `-I` flags"),
+            )
     })
 }
 
@@ -158,20 +160,19 @@ fn with_toolkit_remedies(
     Alternatives { fetchable, runtime }: Alternatives,
 ) -> Finding {
     let name_one = match explicit.and_then(Setting::variable) {
-        Some(name) => {
-            format!("correct `{name}`, or unset it so that cudalock searches: `unset {name}`")
-        }
-        None => {
-            "if you have a toolkit, name its compiler: `export CUDALOCK_NVCC=/path/to/bin/nvcc`"
-                .to_owned()
-        }
+        Some(name) => Remedy::new(format!(
+            "correct `{name}`, or unset it so that cudalock searches: "
+        ))
+        .step(Step::Unset(name.to_owned())),
+        None => name_own_nvcc().after("if you have a toolkit, name its compiler: "),
     };
     let get_one = match fetchable {
-        Some(release) => Some(format!(
-            "to fetch one, with no root: `{} install {release}`, or build with `CUDALOCK_INSTALL=auto`",
-            command()
-        )),
-        None => runtime.map(how_to_get),
+        Some(release) => Some(
+            Remedy::new("to fetch one, with no root: ")
+                .step(Invocation::cudalock("install").arg(release.to_string()))
+                .words(", or build with `CUDALOCK_INSTALL=auto`"),
+        ),
+        None => runtime.map(get_nvcc),
     };
     finding.help(name_one).with_remedies(get_one)
 }
@@ -208,10 +209,11 @@ pub fn shadowed_nvcc(toolkit: &Toolkit, winner: &Setting, others: &[OtherNvcc]) 
         "building with CUDA {release} from `{}`, but {differing}",
         winner.variable()?
     );
+    let settle = Step::Set(settings::NVCC, toolkit.nvcc.clone().into());
     let finding = Finding::warning(Code::ShadowedNvcc, message)
         .note(format!("{winner} gives {nvcc}"))
         .note("other crates and tools may pick the other one, and `nvcc --version` may not show the one in use")
-        .help(format!("make them agree, or settle it: `export CUDALOCK_NVCC={}`", text::shell_word(nvcc)));
+        .help(Remedy::new("make them agree, or settle it: ").step(settle).certain());
     Some(finding)
 }
 

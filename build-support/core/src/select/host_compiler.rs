@@ -130,7 +130,7 @@ mod tests {
         );
         let error = choose(Preference::ForCuda(named.clone()), &[12], false).unwrap_err();
         assert!(
-            error.remedies()[0].contains("CUDALOCK_CCBIN=/bin/g++-12"),
+            error.help_lines()[0].contains("CUDALOCK_CCBIN=/bin/g++-12"),
             "{error}"
         );
         assert_eq!(choose(Preference::ForCuda(named), &[12], true), Ok(15));

@@ -7,7 +7,7 @@ use crate::model::{
     TargetList, Targets, known, text,
 };
 use crate::rules::flags::virtual_arch_replaced;
-use crate::rules::remedies::how_to_get;
+use crate::rules::remedies::get_nvcc;
 
 /// A target list, and the settings that it comes from.
 #[derive(Clone, Debug)]
@@ -243,10 +243,7 @@ impl Chooser<'_> {
             .into_iter()
             .find(|&release| release > self.facts.nvcc);
         let remedy = newer.map(|release| {
-            format!(
-                "for its own machine code, use CUDA {release}: {}",
-                how_to_get(release)
-            )
+            get_nvcc(release).after(format!("for its own machine code, use CUDA {release}: "))
         });
         self.findings
             .push(Finding::warning(Code::UnsupportedArch, message).with_remedies(remedy));
@@ -323,7 +320,7 @@ impl Chooser<'_> {
         // 12.4.
         let as_release = Release::new(arch.capability.major, arch.capability.minor);
         let finding = match closest {
-            Some(&release) => finding.help(format!("CUDA {release} has it: {}", how_to_get(release))),
+            Some(&release) => finding.help(get_nvcc(release).after(format!("CUDA {release} has it: "))),
             None if arch.suffix == Suffix::None && known::releases().any(|release| release == as_release) => finding.note(format!(
                 "{as_release} is the number of a CUDA release; a target is a GPU's compute capability, \
                  which `nvidia-smi --query-gpu=compute_cap --format=csv` prints"

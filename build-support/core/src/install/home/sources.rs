@@ -9,14 +9,6 @@ use crate::probe::loader::Root;
 use crate::probe::{Env, fetched, files, library_search};
 use crate::select::Selection;
 
-/// What the names of CUDA's own headers start with, beside those of its libraries.
-#[rustfmt::skip]
-const HEADER_PREFIXES: [&str; 22] = [
-    "builtin_types", "cccl", "channel_descriptor", "common_functions", "cooperative_groups", "crt",
-    "cuComplex", "cub", "device_", "driver_", "fatbinary", "host_", "library_types", "math_constants",
-    "math_functions", "mma.h", "nv", "sm_", "surface_", "texture_", "thrust", "vector_",
-];
-
 /// The files for a home, each list best first. Of several with one name, the first counts.
 pub struct Sources {
     pub(super) headers: Vec<PathBuf>,
@@ -82,7 +74,7 @@ impl Sources {
             known.is_none_or(|library| library.supplier != Supplier::Driver)
         });
         Self {
-            headers: entries(header_folders, is_cuda_header),
+            headers: entries(header_folders, libraries::is_nvidias_header),
             libraries,
             distinct_folders: [&host_folders[..], extras].concat(),
         }
@@ -140,11 +132,5 @@ fn holds_only_cuda(folder: &Path, own_prefixes: &[PathBuf]) -> bool {
 }
 
 fn is_cuda_library(name: &str) -> bool {
-    libraries::of_file(&name.replace("_static", "")).is_some() || name.starts_with("libnvptx")
-}
-
-fn is_cuda_header(name: &str) -> bool {
-    let of_libraries = libraries::ALL.iter().map(|library| library.name);
-    let mut prefixes = of_libraries.chain(HEADER_PREFIXES);
-    prefixes.any(|prefix| name.starts_with(prefix))
+    libraries::is_nvidias(&name.replace("_static", ""))
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::formats::fields::Fields;
 use crate::model::Release;
-use crate::model::libraries::{self, LibraryPackage, PACKAGES, Pin};
+use crate::model::libraries::{self, LibraryPackage, Pin};
 use crate::probe::Env;
 
 pub const MARKER: &str = "library";
@@ -52,8 +52,9 @@ pub fn find(env: &Env, release: Release, package: &'static LibraryPackage) -> Op
 ///
 /// CUTLASS is left out: projects bring their own, so it is only for those that ask for it.
 pub fn fetched(env: &Env, release: Release) -> Vec<PathBuf> {
-    let of_release = PACKAGES.iter().filter(|package| package.follows_release());
-    of_release
+    libraries::fetchable()
+        .into_iter()
+        .filter(|package| package.follows_release())
         .filter_map(|package| find(env, release, package))
         .collect()
 }
