@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::named_files::{self, FileCheck};
 use super::paste::Paste;
 use super::recognition::{recognize, recognize_fragment};
-use crate::manual::{self, ManualPage, Symptom, Weight};
+use super::symptoms::{self, Symptom, Weight};
+use crate::manual::{self, ManualPage};
 use crate::output::human::BOLD;
 use crate::output::{Output, Report, Status, json};
 
@@ -34,7 +35,7 @@ pub struct ExplainArguments {
 /// A page, and what led to it.
 struct Answer {
     page: ManualPage,
-    symptom: Option<Symptom>,
+    symptom: Option<&'static Symptom>,
     /// The pasted lines that hold the symptom.
     quoted: Option<String>,
     /// Which releases of the CUDA runtime have a symbol that the text names.
@@ -146,11 +147,15 @@ fn answer(env: &Env, typed: &str) -> Result<Answer, Finding> {
     };
     // In a longer text, a function of the runtime's says nothing of the cause.
     let is_about_symbol = symptom.map_or(text::items(typed).count() <= 8, |symptom| {
-        symptom.code == Code::UnresolvedSymbol.name() || paste.lines.len() == 1
+        symptom.page == Code::UnresolvedSymbol.name() || paste.lines.len() == 1
     });
-    let history = history(quoted.as_deref().unwrap_or(typed)).filter(|_| is_about_symbol);
+    let history = if is_about_symbol {
+        history(quoted.as_deref().unwrap_or(typed))
+    } else {
+        None
+    };
     let worst_finding = check.as_ref().and_then(|check| check.findings.last());
-    let page = (symptom.map(|symptom| symptom.code))
+    let page = (symptom.map(|symptom| symptom.page.as_str()))
         .or(worst_finding
             .filter(|finding| finding.is_error())
             .map(Finding::code))
@@ -226,12 +231,12 @@ impl Answer {
         if let Some(advice) = self.symptom.and_then(Symptom::advice) {
             shown += &format!("{BOLD}For this text.{BOLD:#} {advice}\n\n");
         }
+        shown += &manual::plain(self.page.text);
         // Whoever has a message needs no list of other messages.
-        let page = match self.symptom {
-            Some(_) => self.page.explanation(),
-            None => self.page.text,
-        };
-        shown += &format!("{}\n", manual::plain(page));
+        if self.symptom.is_none() {
+            shown += &manual::plain(&symptoms::lists(self.page.code));
+        }
+        shown += "\n";
         if let Some(history) = &self.history {
             shown += &format!("\nOf CUDA's runtimes, {history}.\n");
         }
@@ -252,7 +257,7 @@ impl Answer {
         let files = self.check.iter().flat_map(|check| &check.files);
         json!({
             "code": self.page.code,
-            "text": self.page.text,
+            "text": self.page.text.to_owned() + &symptoms::lists(self.page.code),
             "history": self.history,
             "matched": self.quoted,
             "guess": self.is_guess(),

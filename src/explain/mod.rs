@@ -4,5 +4,6 @@ mod command;
 mod named_files;
 mod paste;
 mod recognition;
+mod symptoms;
 
 pub use command::{ExplainArguments, run};

@@ -9,8 +9,7 @@ use cudalock_core::python;
 use super::paste::Paste;
 use super::recognition::Recognized;
 use crate::formats::contents::Form;
-use crate::gate::{self, Request};
-use crate::interpreter;
+use crate::{gate, interpreter};
 
 const MAX_FILES: usize = 4;
 /// Bounds on how often the file system is asked about a long log.
@@ -26,7 +25,7 @@ const TOOLS: [&str; 17] = [
 
 pub struct FileCheck {
     pub files: Vec<PathBuf>,
-    pub host: Option<PathBuf>,
+    pub hosts: Vec<PathBuf>,
     /// The errors and warnings, and what could not be checked.
     pub findings: Vec<Finding>,
 }
@@ -35,13 +34,13 @@ impl FileCheck {
     /// The command that makes the same check, and shows its notes too.
     pub fn command(&self) -> String {
         let word = |path: &PathBuf| text::shell_word(path.display());
-        let host = self
-            .host
+        let hosts = self
+            .hosts
             .iter()
             .map(|host| format!("--host {}", word(host)));
         format!(
             "cudalock check {}",
-            text::join(self.files.iter().map(word).chain(host), " ")
+            text::join(self.files.iter().map(word).chain(hosts), " ")
         )
     }
 }
@@ -65,18 +64,13 @@ pub fn check(env: &Env, paste: &Paste, error: Option<&Recognized>) -> Option<Fil
         files = binaries(env, paste.lines.iter().rev().filter(is_about_error));
     }
     let first = files.first()?;
-    let named_host = env
-        .setting("CUDALOCK_HOST")
-        .map(|host| python::locate(env, &host.value));
-    let host = named_host.or_else(|| python_that_loads(env, paste, first));
-    let mut request = Request {
-        paths: files.clone(),
-        hosts: Vec::from_iter(host.clone()),
-        ..Request::default()
-    };
-    let outcome = env.named_driver().and_then(|driver| {
-        request.driver = driver;
-        env.extend_policy(&mut request.policy)?;
+    let mut hosts = Vec::new();
+    let outcome = crate::check::request(env).and_then(|mut request| {
+        if request.hosts.is_empty() {
+            request.hosts.extend(python_that_loads(env, paste, first));
+        }
+        hosts.clone_from(&request.hosts);
+        request.paths.clone_from(&files);
         gate::check(env, &request)
     });
     let mut findings = match outcome {
@@ -87,7 +81,7 @@ pub fn check(env: &Env, paste: &Paste, error: Option<&Recognized>) -> Option<Fil
     findings.sort_by_key(Finding::level);
     Some(FileCheck {
         files,
-        host,
+        hosts,
         findings,
     })
 }

@@ -110,7 +110,7 @@ impl Paste {
     }
 }
 
-/// A text of the manual. It matches whole words. `...` stands for a few more words, and `*` for a word or a
+/// A text of a symptom. It matches whole words. `...` stands for a few more words, and `*` for a word or a
 /// path, or for the part of one that it touches: `_ZN3c10*`.
 pub struct Pattern {
     pieces: Vec<Piece>,

@@ -1,14 +1,13 @@
-//! Finding the root cause in a traceback or a log, among the texts that the manual lists.
+//! Finding the root cause in a traceback or a log, among the texts of the known symptoms.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
-use std::sync::LazyLock;
 
 use cudalock_core::model::text;
 
 use super::paste::{Paste, Pattern};
-use crate::manual::{self, Symptom, Weight};
+use super::symptoms::{self, Symptom, Weight};
 
 /// Text that is shorter is part of too many symptoms to stand for one.
 const MIN_FRAGMENT_LETTERS: usize = 10;
@@ -17,7 +16,7 @@ const MAX_GUESSES: usize = 2000;
 const MAX_GUESSED_LINE_BYTES: usize = 400;
 
 pub struct Recognized {
-    pub symptom: Symptom,
+    pub symptom: &'static Symptom,
     /// The lines of the paste that hold it.
     pub lines: RangeInclusive<usize>,
 }
@@ -65,6 +64,7 @@ impl LineKind {
 
 struct Match {
     symptom: &'static Symptom,
+    text: &'static str,
     length: usize,
     place: Range<usize>,
 }
@@ -102,29 +102,38 @@ pub fn recognize(paste: &Paste) -> Option<Recognized> {
         )
     })?;
     Some(Recognized {
-        symptom: *best.symptom,
+        symptom: best.symptom,
         lines: paste.line_at(best.place.start)..=paste.line_at(best.place.end - 1),
     })
 }
 
 fn find(paste: &Paste, is_wanted: impl Fn(Weight) -> bool) -> Vec<Match> {
-    static PATTERNS: LazyLock<Vec<(Symptom, Pattern)>> = LazyLock::new(|| {
-        manual::symptoms()
-            .map(|symptom| (symptom, Pattern::new(symptom.text)))
-            .collect()
-    });
     let mut matches = Vec::new();
-    for (symptom, pattern) in PATTERNS
-        .iter()
-        .filter(|(symptom, _)| is_wanted(symptom.weight))
-    {
-        matches.extend(paste.find(pattern).map(|place| Match {
+    for (symptom, text) in texts(is_wanted) {
+        let pattern = Pattern::new(text);
+        matches.extend(paste.find(&pattern).map(|place| Match {
             symptom,
+            text,
             length: pattern.length(),
             place,
         }));
     }
     matches
+}
+
+/// Each text of the symptoms whose weight is wanted.
+fn texts(
+    is_wanted: impl Fn(Weight) -> bool,
+) -> impl Iterator<Item = (&'static Symptom, &'static str)> {
+    let wanted = symptoms::all()
+        .iter()
+        .filter(move |symptom| is_wanted(symptom.weight));
+    wanted.flat_map(|symptom| {
+        symptom
+            .texts
+            .iter()
+            .map(move |text| (symptom, text.as_str()))
+    })
 }
 
 /// The guesses that have a partner in their line, each with that one's length added to its own.
@@ -144,12 +153,12 @@ fn with_partners(paste: &Paste, mut guesses: Vec<Match>) -> impl Iterator<Item =
                 .filter_map(|word| word.rsplit(['/', '\\']).next());
             let line = Paste::new(&text::join(words, " "));
             let is_there = |pattern: &Pattern| line.find(pattern).next().is_some();
-            let partners = found.symptom.partners().into_iter().map(Pattern::new);
+            let partners = found.symptom.partners.iter().map(|text| Pattern::new(text));
             found.length += partners
                 .filter(is_there)
                 .map(|partner| partner.length())
                 .max()?;
-            is_there(&Pattern::new(found.symptom.text)).then_some(found)
+            is_there(&Pattern::new(found.text)).then_some(found)
         })
 }
 
@@ -170,15 +179,17 @@ fn without_overlapped(mut matches: Vec<Match>) -> impl Iterator<Item = Match> {
 }
 
 /// The symptom for text that is less than a message: an error's number, or a few words of one.
-pub fn recognize_fragment(typed: &str) -> Option<Symptom> {
+pub fn recognize_fragment(typed: &str) -> Option<&'static Symptom> {
     if let Some(number) = text::number(text::trim_quotes(typed)) {
         return recognize(&Paste::new(&format!("error {number}"))).map(|found| found.symptom);
     }
     let fragment = Pattern::new(typed);
-    let mut symptoms = manual::symptoms().filter(|symptom| {
-        symptom.weight != Weight::Guess && fragment.length() >= MIN_FRAGMENT_LETTERS
-    });
-    symptoms.find(|symptom| Paste::new(symptom.text).find(&fragment).next().is_some())
+    if fragment.length() < MIN_FRAGMENT_LETTERS {
+        return None;
+    }
+    let (symptom, _) = texts(|weight| weight != Weight::Guess)
+        .find(|(_, text)| Paste::new(text).find(&fragment).next().is_some())?;
+    Some(symptom)
 }
 
 #[cfg(test)]
@@ -186,12 +197,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_listed_text_leads_to_its_own_page_and_remark() {
-        let listed = manual::symptoms().filter(|symptom| symptom.weight != Weight::Guess);
-        let wrong = listed.filter(|symptom| {
-            let found = recognize(&Paste::new(symptom.text)).map(|found| found.symptom);
-            found.map(|found| (found.code, found.remark)) != Some((symptom.code, symptom.remark))
+    fn every_listed_text_leads_to_its_own_page_and_advice() {
+        let answer = |symptom: &'static Symptom| (&symptom.page, symptom.advice());
+        let wrong = texts(|weight| weight != Weight::Guess).filter(|&(symptom, text)| {
+            let found = recognize(&Paste::new(text));
+            found.map(|found| answer(found.symptom)) != Some(answer(symptom))
         });
-        assert_eq!(Vec::from_iter(wrong.map(|symptom| symptom.text)), [""; 0]);
+        assert_eq!(Vec::from_iter(wrong.map(|(_, text)| text)), [""; 0]);
     }
 }
