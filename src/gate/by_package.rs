@@ -10,8 +10,8 @@ use super::inputs::cannot_check;
 use super::log::CheckLog;
 use super::outcome::{CheckOutcome, PackageOutcome, Verdict};
 use crate::packages::nvidia::is_library_package;
+use crate::packages::{Diagnosis, Situation};
 use crate::packages::{PackageId, Source};
-use crate::rules::packages::{Diagnosis, Situation};
 
 /// Names the package of a file that could not be read, and the command that puts its files back.
 pub(super) fn with_reinstall(gate: &Gate, refusal: Finding) -> Finding {
@@ -26,12 +26,11 @@ pub(super) fn with_reinstall(gate: &Gate, refusal: Finding) -> Finding {
 
 fn in_package(gate: &Gate, refusal: Finding, id: PackageId) -> Finding {
     let package = &gate.inventory[id];
-    let command = gate
+    let remedy = gate
         .inventory
         .installer
         .as_ref()
-        .and_then(|installer| installer.reinstall(package));
-    let remedy = command.map(|command| format!("reinstall {package}: `{command}`"));
+        .and_then(|installer| installer.restore(package));
     refusal.in_package(&package.name).with_remedies(remedy)
 }
 
@@ -46,10 +45,7 @@ fn damaged_records(gate: &Gate, unjudged: &mut BTreeSet<PackageId>) -> Vec<Findi
         };
         // An installer cannot uninstall a package whose record is damaged.
         let package = &gate.inventory[id];
-        let remedy = format!(
-            "replace the record: `{}`",
-            installer.replace_record(gate.root, package)
-        );
+        let remedy = installer.replace_record(gate.root, package);
         unjudged.insert(id);
         refusals.push(refusal.in_package(&package.name).help(remedy));
     }

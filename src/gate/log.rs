@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use cudalock_core::model::{Finding, Fleet, Release};
 
 use super::outcome::CheckOutcome;
+use crate::packages::PackageFacts;
 use crate::packages::PackageId;
 use crate::rules::opened::Opener;
-use crate::rules::packages::PackageFacts;
 use crate::rules::{Cause, Fault};
 
 /// The outcome of a check in progress, which drops duplicate findings.

@@ -1,8 +1,8 @@
-//! The commands that change the packages of one environment, ready to be pasted.
+//! The commands that change the packages of one environment.
 
 use std::path::PathBuf;
 
-use cudalock_core::model::text::{self, shell_word};
+use cudalock_core::model::{CommandName, Invocation, Remedy, Step};
 use cudalock_core::probe::loader::Root;
 use cudalock_core::python::{PythonEnvironment, prefix_of, read_text};
 
@@ -23,10 +23,6 @@ pub struct Installer {
     pip: Pip,
     /// The program that last changed the environment, if it is conda's.
     conda: &'static str,
-}
-
-fn words(words: &[&str]) -> String {
-    text::join(words.iter().map(shell_word), " ")
 }
 
 impl Installer {
@@ -61,56 +57,54 @@ impl Installer {
         }
     }
 
-    fn pip_command(&self, verb: &str, arguments: &[&str]) -> String {
-        let (python, arguments) = (shell_word(self.python.display()), words(arguments));
+    fn pip(&self, verb: &str) -> Invocation {
+        let python = &self.python;
         match self.pip {
-            Pip::Inside => format!("{python} -m pip {verb} {arguments}"),
-            Pip::Outside => format!("python3 -m pip --python {python} {verb} {arguments}"),
-            Pip::Uv => format!("uv pip {verb} --python {python} {arguments}"),
+            Pip::Inside => Invocation::new(python).args(["-m", "pip", verb]),
+            Pip::Outside => Invocation::new("python3")
+                .args(["-m", "pip", "--python"])
+                .arg(python)
+                .arg(verb),
+            Pip::Uv => Invocation::new("uv")
+                .args(["pip", verb, "--python"])
+                .arg(python),
         }
     }
 
-    pub fn pip(&self, arguments: &[&str]) -> String {
-        self.pip_command("install", arguments)
+    /// `pip install`, still without its requirements.
+    pub(super) fn pip_install(&self) -> Invocation {
+        self.pip("install")
     }
 
-    pub fn pip_uninstall(&self, name: &str) -> String {
+    /// Likewise, to put packages' files back in the versions given, and touch no others.
+    pub(super) fn pip_reinstall(&self) -> Invocation {
+        self.pip_install().args(["--force-reinstall", "--no-deps"])
+    }
+
+    pub(super) fn pip_uninstall(&self, name: &str) -> Invocation {
         match self.pip {
-            Pip::Uv => self.pip_command("uninstall", &[name]),
-            _ => self.pip_command("uninstall", &["-y", name]),
+            Pip::Uv => self.pip("uninstall").arg(name),
+            _ => self.pip("uninstall").args(["-y", name]),
         }
     }
 
-    pub fn conda(&self, verb: &str, arguments: &[&str]) -> String {
-        let prefix = shell_word(prefix_of(&self.python).display());
-        format!("{} {verb} -p {prefix} {}", self.conda, words(arguments))
-    }
-
-    /// Puts these packages' files back, in the versions given, and touches no others.
-    pub fn pip_reinstall(&self, requirements: &[&str]) -> String {
-        self.pip(&[&["--force-reinstall", "--no-deps"], requirements].concat())
-    }
-
-    /// Puts back the files of an installed package.
-    pub fn reinstall(&self, package: &Package) -> Option<String> {
-        match package.source {
-            Source::Index => Some(self.pip_reinstall(&[&package.pinned()])),
-            Source::Conda => Some(self.conda("install", &["--force-reinstall", &package.pinned()])),
-            _ => self.rebuild(package),
-        }
+    pub(super) fn conda(&self, verb: &str) -> Invocation {
+        Invocation::new(self.conda)
+            .args([verb, "-p"])
+            .arg(prefix_of(&self.python))
     }
 
     /// Gets the newest release of a package that was installed ready-made.
-    pub fn upgrade(&self, package: &Package) -> Option<String> {
+    pub(super) fn upgrade(&self, package: &Package) -> Option<Invocation> {
         match package.source {
-            Source::Index => Some(self.pip(&["--upgrade", &package.name])),
-            Source::Conda => Some(self.conda("update", &[&package.name])),
+            Source::Index => Some(self.pip_install().args(["--upgrade", &package.name])),
+            Source::Conda => Some(self.conda("update").arg(&package.name)),
             _ => None,
         }
     }
 
     /// Compiles a package for this environment, if it is known where its source is.
-    pub fn rebuild(&self, package: &Package) -> Option<String> {
+    pub(super) fn rebuild(&self, package: &Package) -> Option<Invocation> {
         let pinned = package.pinned();
         let target = match &package.source {
             Source::Built {
@@ -123,24 +117,51 @@ impl Installer {
         };
         // An isolated build would fetch a torch of its own, and pip's cache has the old build.
         let options = ["--no-build-isolation", "--no-cache-dir"];
-        let install = self.pip_reinstall(&[&options[..], &target].concat());
-        Some(self.within_toolkit(&install))
+        Some(self.within_toolkit(&self.pip_reinstall().args(options).args(target)))
     }
 
     /// Runs a build with the toolkit that suits this environment.
-    pub fn within_toolkit(&self, command: &str) -> String {
-        format!(
-            "cudalock run --host {} -- {command}",
-            shell_word(self.python.display())
-        )
+    pub(super) fn within_toolkit(&self, build: &Invocation) -> Invocation {
+        let run = Invocation::new("cudalock")
+            .args(["run", "--host"])
+            .arg(&self.python);
+        run.arg("--").args(build.words(CommandName::Alone))
     }
 
-    /// Installs a package over itself. No installer can uninstall one whose record is damaged.
-    pub fn replace_record(&self, root: &Root, package: &Package) -> String {
-        let record = shell_word(root.inside(&package.record).display());
-        let install = self
-            .reinstall(package)
-            .unwrap_or_else(|| self.pip_reinstall(&[&package.pinned()]));
-        format!("rm -r {record} && {install}")
+    /// Installs the same release of a package again.
+    pub(super) fn reinstall(&self, package: &Package) -> Option<Invocation> {
+        match package.source {
+            Source::Index => Some(self.pip_reinstall().arg(package.pinned())),
+            Source::Conda => Some(
+                self.conda("install")
+                    .args(["--force-reinstall", &package.pinned()]),
+            ),
+            _ => self.rebuild(package),
+        }
+    }
+
+    /// The remedy for a package whose files are gone or damaged.
+    pub fn restore(&self, package: &Package) -> Option<Remedy> {
+        let remedy = Remedy::new(format!("reinstall {package}: ")).step(self.reinstall(package)?);
+        Some(certain_if_on_index(remedy, package))
+    }
+
+    /// The remedy for a package whose record is damaged, which no installer can uninstall.
+    pub fn replace_record(&self, root: &Root, package: &Package) -> Remedy {
+        let install = self.reinstall(package);
+        let install = install.unwrap_or_else(|| self.pip_reinstall().arg(package.pinned()));
+        let steps = vec![Step::Remove(root.inside(&package.record)), install.into()];
+        certain_if_on_index(
+            Remedy::new("replace the record: ").with_steps(steps),
+            package,
+        )
+    }
+}
+
+fn certain_if_on_index(remedy: Remedy, package: &Package) -> Remedy {
+    if package.is_on_index() {
+        remedy.certain()
+    } else {
+        remedy
     }
 }

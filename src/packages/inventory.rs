@@ -8,11 +8,10 @@ use cudalock_core::probe::files;
 use cudalock_core::probe::loader::Root;
 use cudalock_core::python::{PythonEnvironment, Torch, is_site};
 
-use super::conda;
-use super::distribution::{self, Damage, is_record};
 use super::installer::Installer;
 use super::metadata::is_word;
 use super::package::{Package, Source, is_torch, normalize};
+use super::records::{self, Damage, is_record};
 
 /// A package's position in [`Inventory::packages`].
 pub type PackageId = usize;
@@ -52,12 +51,12 @@ impl Inventory {
     pub fn of(root: &Root, python: &PythonEnvironment) -> Self {
         let mut inventory = Self::default();
         let (mut conda_packages, mut described) = (Vec::new(), BTreeSet::new());
-        let mut records = root
+        let mut conda_records = root
             .list(&python.prefix().join("conda-meta"))
             .unwrap_or_default();
-        records.retain(|path| files::name(path).ends_with(".json"));
-        for path in records {
-            match conda::read(root, &path, &mut described) {
+        conda_records.retain(|path| files::name(path).ends_with(".json"));
+        for path in conda_records {
+            match records::conda_package(root, &path, &mut described) {
                 Ok(package) => conda_packages.push(package),
                 Err(reason) => inventory.damage.push((None, (path, reason))),
             }
@@ -69,7 +68,7 @@ impl Inventory {
                     continue;
                 }
                 let mut damage = Vec::new();
-                let mut package = distribution::read(root, &record, &mut damage);
+                let mut package = records::distribution(root, &record, &mut damage);
                 package.is_shadowed = !names.insert(normalize(&package.name));
                 if package.source == Source::Unknown && !is_site(site) {
                     package.source = project_source(root, site);

@@ -1,19 +1,27 @@
-//! Python and conda packages, as their records on disk describe them: who owns a file, what each
-//! declares that it needs, and the commands that would change them. Nothing is run or fetched.
+//! Python and conda packages: what their records say, what is wrong with each, and what mends it.
+//! Nothing is run or fetched.
+//!
+//! An [`Inventory`] holds the records of one environment. [`Situation::diagnose`] turns the faults
+//! that the gate found in their files into one finding for each cause, with its cures.
 
-mod conda;
-mod distribution;
+mod cures;
+mod diagnosis;
 mod installer;
 mod inventory;
 mod metadata;
 pub mod names;
 pub mod nvidia;
 mod package;
+pub mod python;
+mod records;
+mod situation;
+mod torch_builds;
 mod walk;
 
 pub use cudalock_core::python::read_text;
-pub use distribution::wheel_package;
-pub use installer::Installer;
+pub use diagnosis::Diagnosis;
 pub use inventory::{Inventory, PackageId};
 pub use package::{Package, Source};
+pub use records::wheel_package;
+pub use situation::{PackageFacts, Situation};
 pub use walk::shared_libraries;

@@ -36,6 +36,8 @@ pub struct Package {
     pub trees: Vec<PathBuf>,
     /// Whether Python would find another package of this name first.
     pub is_shadowed: bool,
+    /// Whether it was installed from a file or an address, and not by its name.
+    pub is_from_address: bool,
 }
 
 impl Package {
@@ -49,6 +51,7 @@ impl Package {
             libraries: Vec::new(),
             trees: Vec::new(),
             is_shadowed: false,
+            is_from_address: false,
         }
     }
 
@@ -60,6 +63,16 @@ impl Package {
     pub fn torch_requirement(&self) -> Option<&Requirement> {
         let mut firm = self.requires.iter().filter(|need| !need.is_conditional);
         firm.find(|need| is_torch(&need.name))
+    }
+
+    /// Whether [`Self::pinned`] gets these very files again. A local version such as `2.5.1+cu124`
+    /// needs an index of its own, which no record names.
+    pub fn is_on_index(&self) -> bool {
+        let is_public = self
+            .version
+            .as_ref()
+            .is_some_and(|version| !version.contains('+'));
+        self.source == Source::Index && is_public && !self.is_from_address
     }
 
     /// The requirement that asks for this very release again.
@@ -107,7 +120,12 @@ impl Requirement {
         let need = need.trim();
         let in_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
         let (name, rest) = need.split_at(need.find(|c| !in_name(c)).unwrap_or(need.len()));
-        let versions = rest.rsplit(']').next().filter(|_| !rest.contains('@'));
+        // `@` gives an address in place of versions.
+        let versions = if rest.contains('@') {
+            None
+        } else {
+            rest.rsplit(']').next()
+        };
         Self {
             name: normalize(name),
             versions: versions.unwrap_or_default().replace(['(', ')', ' '], ""),

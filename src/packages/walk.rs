@@ -9,8 +9,8 @@ use cudalock_core::probe::files;
 use cudalock_core::probe::loader::Root;
 use cudalock_core::python::{self, read_text};
 
-use super::distribution::is_record;
 use super::names::is_shared_library;
+use super::records::is_record;
 
 const MAX_DEPTH: usize = 128;
 /// How deep a project's folder is searched through folders that are not Python packages.
@@ -124,8 +124,10 @@ impl Found {
                 .into_iter()
                 .map(|library| (top.to_owned(), library)),
         );
-        for inner in folders.iter().filter(|_| depth > 1) {
-            self.add_folder(root, top, inner, depth - 1);
+        if depth > 1 {
+            for inner in &folders {
+                self.add_folder(root, top, inner, depth - 1);
+            }
         }
     }
 }

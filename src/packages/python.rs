@@ -5,7 +5,7 @@ use std::path::Path;
 use cudalock_core::model::text::{self, file_name};
 use cudalock_core::model::{Code, Finding, Release};
 
-use super::fault::{Cause, Fault};
+use crate::fault::{Cause, Fault};
 
 /// `wrong-machine` for a module that is named for Python `built_for`, which `running` passes over.
 pub fn other_python(module: &Path, built_for: &str, running: &str) -> Finding {
@@ -32,23 +32,31 @@ pub fn no_exact_variant(picked: &Path, wanted: Release) -> Finding {
 
 /// The warning for a cuDNN that is older than the one that torch declares.
 pub fn cudnn_too_old(library: &Path, found: &[u64], wanted: &[u64]) -> Option<Fault> {
-    (found.get(..2)? < wanted.get(..2)?).then(|| {
-        let (found, wanted) = (text::join(found, "."), text::join(wanted, "."));
-        let message = format!("{} is cuDNN {found}, and torch needs {wanted}", file_name(library));
-        let finding = Finding::warning(Code::VersionMismatch, message)
-            .about(library)
-            .note("torch imports, and stops at the first use of a cuDNN older than it was compiled with");
-        Fault::new(finding, Cause::Outdated(library.to_owned()))
-    })
+    if found.get(..2)? >= wanted.get(..2)? {
+        return None;
+    }
+    let (found, wanted) = (text::join(found, "."), text::join(wanted, "."));
+    let message = format!(
+        "{} is cuDNN {found}, and torch needs {wanted}",
+        file_name(library)
+    );
+    let finding = Finding::warning(Code::VersionMismatch, message)
+        .about(library)
+        .note(
+            "torch imports, and stops at the first use of a cuDNN older than it was compiled with",
+        );
+    Some(Fault::new(finding, Cause::Outdated(library.to_owned())))
 }
 
 /// The error for a library whose Python code takes only a torch of its own minor release of CUDA.
 pub fn refuses_other_minor(library: &Path, built_for: Release, torch: Release) -> Option<Fault> {
-    (built_for != torch).then(|| {
-        let message = format!(
-            "{} was compiled with CUDA {built_for}, and its Python code refuses a torch for CUDA {torch}",
-            file_name(library)
-        );
-        Fault::new(Finding::error(Code::ReleaseMismatch, message).about(library), Cause::BuiltFor(built_for))
-    })
+    if built_for == torch {
+        return None;
+    }
+    let message = format!(
+        "{} was compiled with CUDA {built_for}, and its Python code refuses a torch for CUDA {torch}",
+        file_name(library)
+    );
+    let finding = Finding::error(Code::ReleaseMismatch, message).about(library);
+    Some(Fault::new(finding, Cause::BuiltFor(built_for)))
 }

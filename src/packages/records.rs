@@ -1,16 +1,18 @@
-//! Reading a Python distribution from its `dist-info` or `egg-info` folder.
+//! Reading an installed package from its record: a Python distribution's `dist-info` or `egg-info`
+//! folder, or a conda package's file in `conda-meta`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cudalock_core::probe::files;
 use cudalock_core::probe::loader::Root;
-use cudalock_core::python::read_text;
+use cudalock_core::python::{prefix_of, read_text};
 use serde_json::Value;
 
-use super::metadata::{self, Metadata};
+use super::metadata::{self, Metadata, is_word};
 use super::names::is_shared_library;
-use super::package::{Package, Source};
+use super::package::{Package, Requirement, Source};
 use crate::formats::wheel;
 
 /// A file that could not be read, and why.
@@ -23,10 +25,10 @@ pub(super) fn is_record(name: &str) -> bool {
 }
 
 /// Reads the distribution whose record is `folder`, and adds what is damaged to `damage`.
-pub(super) fn read(root: &Root, folder: &Path, damage: &mut Vec<Damage>) -> Package {
+pub(super) fn distribution(root: &Root, folder: &Path, damage: &mut Vec<Damage>) -> Package {
     let site = folder.parent().unwrap_or(folder);
     let (stem, ending) = files::name(folder).rsplit_once('.').unwrap_or_default();
-    let mut words = stem.split('-').filter(|word| metadata::is_word(word));
+    let mut words = stem.split('-').filter(|word| is_word(word));
     let name = words.next().unwrap_or("unknown");
     let mut package = Package::new(name, words.next(), Source::Index, folder.to_owned());
 
@@ -76,11 +78,8 @@ pub(super) fn read(root: &Root, folder: &Path, damage: &mut Vec<Damage>) -> Pack
 /// The package in the wheel at `path`. Without a `dist-info` folder, the file's name describes it.
 pub fn wheel_package(path: &Path, bytes: &[u8]) -> Result<Package> {
     let mut words = files::name(path).trim_end_matches(".whl").split('-');
-    let name = words
-        .next()
-        .filter(|word| metadata::is_word(word))
-        .unwrap_or("wheel");
-    let version = words.next().filter(|word| metadata::is_word(word));
+    let name = words.next().filter(|word| is_word(word)).unwrap_or("wheel");
+    let version = words.next().filter(|word| is_word(word));
     let mut package = Package::new(name, version, Source::Wheel, path.to_owned());
     package.trees.push(path.to_owned());
     if let Some((member, bytes)) = wheel::described_by(bytes, "METADATA")? {
@@ -105,6 +104,7 @@ fn add_source(root: &Root, package: &mut Package, is_egg: bool) {
     let direct: Value =
         serde_json::from_str(&read_text(root, &folder.join("direct_url.json"))).unwrap_or_default();
     let url = direct["url"].as_str().unwrap_or_default();
+    package.is_from_address = !url.is_empty();
     let is_editable = direct["dir_info"]["editable"] == true;
     let origin = if direct["dir_info"].is_object() {
         let project = percent_encoding::percent_decode_str(url.trim_start_matches("file://"));
@@ -134,13 +134,51 @@ fn add_source(root: &Root, package: &mut Package, is_egg: bool) {
         if !is_local || is_renamed {
             return;
         }
-        match url.is_empty() || url.ends_with(".whl") {
-            true => package.pinned(),
-            false => url.to_owned(),
+        if url.is_empty() || url.ends_with(".whl") {
+            package.pinned()
+        } else {
+            url.to_owned()
         }
     };
     package.source = Source::Built {
         origin,
         is_editable,
     };
+}
+
+/// Reads the conda package whose record is `path`. The names of the `dist-info` folders that it
+/// installed, which describe the same files again, are added to `python_records`.
+pub(super) fn conda_package(
+    root: &Root,
+    path: &Path,
+    python_records: &mut BTreeSet<String>,
+) -> Result<Package> {
+    let prefix = prefix_of(path);
+    let record: Value = serde_json::from_slice(&root.open(path)?).context("it is damaged")?;
+    let word = |field: &str| {
+        let value = record[field].as_str().filter(|value| is_word(value));
+        value.with_context(|| format!("it is damaged: it has no valid `{field}`"))
+    };
+    let list =
+        |field: &str| (record[field].as_array().into_iter().flatten()).filter_map(Value::as_str);
+    let mut package = Package::new(
+        word("name")?,
+        Some(word("version")?),
+        Source::Conda,
+        PathBuf::from(path),
+    );
+    package.requires = list("depends").map(Requirement::parse_conda).collect();
+    for file in list("files") {
+        if is_shared_library(file) {
+            package
+                .libraries
+                .push((root.enter(prefix.join(file)), None));
+        } else if file.starts_with("bin/") {
+            package.trees.push(prefix.join(file));
+        } else if let Some((_, inside)) = file.split_once("/site-packages/") {
+            let top = inside.split('/').next().filter(|name| is_record(name));
+            python_records.extend(top.map(str::to_owned));
+        }
+    }
+    Ok(package)
 }
