@@ -146,4 +146,19 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn a_command_in_an_environment_has_its_interpreter_under_either_name() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (env, prefix) = (
+            Env::new([], scratch.path().into()),
+            scratch.path().join("venv"),
+        );
+        fs::create_dir_all(prefix.join("bin")).unwrap();
+        fs::write(prefix.join("bin/python3"), "").unwrap();
+        assert_eq!(of_command(&env, "venv/bin/pip".as_ref()), None);
+        fs::write(prefix.join("pyvenv.cfg"), "").unwrap();
+        let found = of_command(&env, "venv/bin/pip".as_ref());
+        assert_eq!(found, Some(prefix.join("bin/python3")));
+    }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use cudalock_core::model::{Candidate, Code, Finding, Level, Platform, Policy, Release};
 use cudalock_core::probe::toolkit::Prober;
 use cudalock_core::probe::{Env, files};
+use cudalock_core::settings;
 
 use crate::interpreter;
 use crate::run::host::{ChosenHost, TorchHost};
@@ -54,9 +55,10 @@ impl CudaHome {
         if folder == usr || folder.starts_with(usr.join("lib")) {
             return None;
         }
-        let runtime = match folder.join("lib64").exists() {
-            true => "lib64/libcudart.so",
-            false => "lib/libcudart.so",
+        let runtime = if folder.join("lib64").exists() {
+            "lib64/libcudart.so"
+        } else {
+            "lib/libcudart.so"
         };
         let mut needed = ["include/cuda_runtime.h", runtime].into_iter();
         needed.find(|file| !folder.join(file).exists())
@@ -123,7 +125,7 @@ pub fn add_findings(
     {
         own = own.at_level(Level::Warning);
     }
-    let has_own_nvcc = ["CUDALOCK_NVCC", "NVCC", "CUDACXX"]
+    let has_own_nvcc = [settings::NVCC, "NVCC", "CUDACXX"]
         .iter()
         .any(|name| env.raw(name).is_some());
     let same_cause = findings
@@ -137,14 +139,16 @@ pub fn add_findings(
     let active = interpreter::active(env);
     let is_active =
         active.is_some_and(|active| folder_of(&active) == folder_of(&torch.interpreter));
-    let own = own
+    own = own
         .about(&torch.folder)
         .note(format!("torch is {}", torch.folder.display()))
         .help(format!(
             "build under `run`, which sets up a toolkit that fits: `{}`",
             run_line(torch, is_active)
-        ))
-        .with_remedies(is_active.then(|| NOT_FOR_TORCH.to_owned()));
+        ));
+    if is_active {
+        own = own.help(NOT_FOR_TORCH);
+    }
     findings.extend(policy.apply(own));
     true
 }

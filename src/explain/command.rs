@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::io::Read;
 
 use cudalock_core::model::text::{self, safe};
-use cudalock_core::model::{Code, Finding, ParseError, Setting, symbols};
+use cudalock_core::model::{
+    Code, CommandName, Finding, Invocation, ParseError, Remedy, Setting, symbols,
+};
 use cudalock_core::probe::Env;
-use cudalock_core::rules::remedies::command;
 use serde_json::{Value, json};
 
 use super::named_files::{self, FileCheck};
@@ -64,7 +65,7 @@ pub fn run(arguments: &ExplainArguments, output: &Output) -> Status {
             json!({"codes": codes}),
         );
     }
-    match typed_text(arguments).and_then(|typed| answer(&Env::capture(), &typed)) {
+    match typed_text(arguments).and_then(|typed| answer(&Env::capture(), &typed, output.name)) {
         Ok(answer) => {
             let findings = answer
                 .check
@@ -100,7 +101,7 @@ fn typed_text(arguments: &ExplainArguments) -> Result<String, Finding> {
     }
 }
 
-fn answer(env: &Env, typed: &str) -> Result<Answer, Finding> {
+fn answer(env: &Env, typed: &str, command: CommandName) -> Result<Answer, Finding> {
     let name = text::trim_quotes(typed)
         .replace([' ', '_'], "-")
         .to_ascii_lowercase();
@@ -132,7 +133,7 @@ fn answer(env: &Env, typed: &str) -> Result<Answer, Finding> {
     if let Err(reason @ ParseError::NotACode(_, text::Suggestion(Some(_)))) = code
         && !typed.trim().contains(char::is_whitespace)
     {
-        let reason = format!("{reason} (`{} explain` lists the codes)", command());
+        let reason = format!("{reason} (`{} explain` lists the codes)", command.typed());
         return Err(Setting::of_argument("CODE", typed).refuse(Code::InvalidSetting, reason));
     }
 
@@ -180,15 +181,13 @@ fn history(text: &str) -> Option<String> {
 fn not_known(env: &Env, paste: &Paste, check: Option<FileCheck>) -> Finding {
     let message =
         "this text is not known: it is no finding's code, and holds no error that the manual lists";
-    let environment = match named_files::python_of_traceback(env, paste) {
-        Some(python) => format!("cudalock check {}", text::shell_word(python.display())),
-        None => "cudalock check".to_owned(),
-    };
+    let python = named_files::python_of_traceback(env, paste);
+    let check_python = Invocation::new("cudalock").arg("check").args(python);
     Finding::error(Code::InvalidSetting, message)
         .with_notes(check.map(|check| format!("`{}` finds no error", check.command())))
-        .help(format!(
-            "if an import fails, check the Python environment: `{environment}`"
-        ))
+        .help(
+            Remedy::new("if an import fails, check the Python environment: ").example(check_python),
+        )
         .help("if a program does not start, check it: `cudalock check PROGRAM`")
         .help("if a build fails, see what it would pick: `cudalock doctor`")
         .help("`cudalock explain` lists the codes")

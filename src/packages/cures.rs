@@ -5,12 +5,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use cudalock_core::model::libraries::{cuda_major, package_of_file};
 use cudalock_core::model::text::file_name;
 use cudalock_core::model::{Driver, Invocation, Release, Remedy, Step, soname_major};
 use cudalock_core::python;
 
 use super::installer::Installer;
-use super::nvidia::{self, Distribution};
 use super::package::{Package, Source};
 use super::situation::Situation;
 use super::torch_builds;
@@ -224,8 +224,8 @@ impl Cures<'_> {
         let Situation {
             inventory, facts, ..
         } = self.situation;
-        let distribution = Distribution::of(library)?;
-        let name = distribution.wheel(major);
+        let row = package_of_file(library)?;
+        let name = row.wheel(major);
         let declarers = [self.situation.torch(), inventory.named("cuda-toolkit")];
         let mut needs = declarers
             .iter()
@@ -238,7 +238,7 @@ impl Cures<'_> {
             return Some(need.to_string());
         }
         // Wheels of cuDNN and its like share their folder, so another would replace torch's own.
-        if distribution.is_separate
+        if row.is_separate()
             && let Some(cuda) = facts.cuda
             && (declared.is_some() || cuda.major() != major)
         {
@@ -267,16 +267,16 @@ impl Cures<'_> {
         let rows = Vec::from_iter(
             libraries
                 .iter()
-                .filter_map(|library| Distribution::of(library)),
+                .filter_map(|library| package_of_file(library)),
         );
         let inventory = self.situation.inventory;
         if package.source == Source::Conda {
             let mut wanted = Vec::new();
             for row in rows {
-                let name = if major < 12 && !row.is_separate {
+                let name = if major < 12 && !row.is_separate() {
                     "cudatoolkit"
                 } else {
-                    row.conda
+                    row.conda_name
                 };
                 wanted.push(
                     inventory
@@ -347,17 +347,14 @@ impl Cures<'_> {
             ));
         }
         if let Some(owner) = owner
-            && (owner.source == Source::Conda || Distribution::of(&name).is_none())
+            && (owner.source == Source::Conda || package_of_file(&name).is_none())
         {
             return Some(remedy(
                 &format!("update {owner}"),
                 self.installer.upgrade(owner)?,
             ));
         }
-        let major = facts
-            .cuda
-            .map(Release::major)
-            .or(nvidia::cuda_major(&name))?;
+        let major = facts.cuda.map(Release::major).or(cuda_major(&name))?;
         let declared = self.wheel_of(&name, major)?;
         let is_as_declared = owner.is_some_and(|owner| declared == owner.pinned());
         let is_torch = self
@@ -365,7 +362,7 @@ impl Cures<'_> {
             .torch()
             .is_some_and(|torch| torch.name == package.name);
         if is_as_declared && !is_torch {
-            let newest = Distribution::of(&name)?.wheel(major);
+            let newest = package_of_file(&name)?.wheel(major);
             let command = self
                 .installer
                 .pip_install()

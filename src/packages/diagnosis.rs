@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use cudalock_core::formats::cudart;
+use cudalock_core::model::libraries::{cuda_major, package_of_file};
 use cudalock_core::model::text::{self, file_name};
 use cudalock_core::model::{Code, Driver, Finding, Fleet, Gpu, Level, Release, Remedy};
 
 use super::cures::{Cures, either, remedy};
 use super::inventory::PackageId;
 use super::names::is_torch_library;
-use super::nvidia::{self, Distribution};
 use super::package::{Package, Source};
 use super::situation::Situation;
 use crate::fault::{Cause, Fault};
@@ -179,8 +179,8 @@ impl<'a> PackageFaults<'a> {
     fn other_major(&self) -> Option<(u32, Release)> {
         let errors = self.faults.iter().filter(|fault| fault.finding.is_error());
         let mut majors = errors.filter_map(|fault| match &fault.cause {
-            Some(Cause::Missing { name, lost: None }) => nvidia::cuda_major(name),
-            Some(Cause::OutOfReach(path)) => nvidia::cuda_major(&file_name(path)),
+            Some(Cause::Missing { name, lost: None }) => cuda_major(name),
+            Some(Cause::OutOfReach(path)) => cuda_major(&file_name(path)),
             Some(Cause::BuiltFor(release)) => Some(release.major()),
             _ => None,
         });
@@ -333,7 +333,7 @@ impl<'a> PackageFaults<'a> {
     fn missing_libraries(&mut self, cures: &Cures) {
         let (package, other_major) = (self.package, self.other_major());
         let faults = self.take(|fault| match &fault.cause {
-            Some(Cause::Missing { name, lost: None }) => Distribution::of(name).is_some(),
+            Some(Cause::Missing { name, lost: None }) => package_of_file(name).is_some(),
             _ => false,
         });
         let Some(first) = faults.first() else {
@@ -342,7 +342,7 @@ impl<'a> PackageFaults<'a> {
         let mut names = Vec::from_iter(faults.iter().filter_map(Fault::missing));
         let mut seen = BTreeSet::new();
         names.retain(|name| seen.insert(*name));
-        let major = names.iter().find_map(|name| nvidia::cuda_major(name));
+        let major = names.iter().find_map(|name| cuda_major(name));
         let major = major
             .or(self.situation.facts.cuda.map(Release::major))
             .or_else(|| self.declared_major());

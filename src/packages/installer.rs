@@ -165,3 +165,48 @@ fn certain_if_on_index(remedy: Remedy, package: &Package) -> Remedy {
         remedy
     }
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use cudalock_core::probe::Env;
+
+    use super::*;
+
+    fn installer() -> Installer {
+        Installer {
+            python: "/my env/bin/python".into(),
+            pip: Pip::Uv,
+            conda: "conda",
+        }
+    }
+
+    fn package(version: &str, source: Source) -> Package {
+        Package::new("ops", Some(version), source, "/my env/ops.dist-info".into())
+    }
+
+    #[test]
+    fn a_damaged_record_is_removed_in_a_step_of_its_own() {
+        let root = Root::of_machine(&Env::new([], "/".into()));
+        let remedy = installer().replace_record(&root, &package("1.0", Source::Index));
+        let install = Invocation::new("uv")
+            .args(["pip", "install", "--python", "/my env/bin/python"])
+            .args(["--force-reinstall", "--no-deps", "ops==1.0"]);
+        let remove = Step::Remove("/my env/ops.dist-info".into());
+        assert_eq!(remedy.steps(), [&remove, &install.into()]);
+    }
+
+    #[test]
+    fn a_reinstall_is_certain_only_if_the_name_and_version_find_the_same_files() {
+        let is_certain = |package: &Package| installer().restore(package).unwrap().is_certain();
+        let mut plain = package("1.0", Source::Index);
+        assert!(is_certain(&plain));
+        plain.is_from_address = true;
+        assert!(!is_certain(&plain));
+        assert!(!is_certain(&package("1.0+cu124", Source::Index)));
+        let built = Source::Built {
+            origin: "/project".into(),
+            is_editable: false,
+        };
+        assert!(!is_certain(&package("1.0", built)));
+    }
+}

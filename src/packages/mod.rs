@@ -21,7 +21,7 @@ mod walk;
 pub use cudalock_core::python::read_text;
 pub use diagnosis::Diagnosis;
 pub use inventory::{Inventory, PackageId};
-pub use package::{Package, Source};
+pub use package::{Package, Source, is_library_package};
 pub use records::wheel_package;
 pub use situation::{PackageFacts, Situation};
 pub use walk::shared_libraries;

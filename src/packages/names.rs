@@ -70,7 +70,10 @@ impl Variant {
             let rest = rest.strip_prefix("da").unwrap_or(rest);
             let after = rest.trim_start_matches(|c: char| c.is_ascii_digit());
             let (major, minor) = Release::parse_partial(&rest[..rest.len() - after.len()]).ok()?;
-            (9..20).contains(&major).then(|| Self {
+            if !(9..20).contains(&major) {
+                return None;
+            }
+            Some(Self {
                 family: format!("{before}*{after}"),
                 major,
                 minor,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use cudalock_core::model::libraries;
 use pep440_rs::{Operator, Version, VersionSpecifiers};
 
 /// Where a package came from, which decides how it is mended.
@@ -91,6 +92,22 @@ impl fmt::Display for Package {
             None => f.write_str(&self.name),
         }
     }
+}
+
+/// Whether a package only carries NVIDIA's libraries or tools for others to use.
+pub fn is_library_package(package: &Package) -> bool {
+    let name = normalize(&package.name);
+    let mut known = libraries::ALL.iter().filter_map(|library| library.package);
+    let tools = [
+        "nvidia-cuda-",
+        "nvidia-nvvm",
+        "cuda-nv",
+        "cuda-driver",
+        "cuda-compat",
+    ];
+    matches!(name.as_str(), "nvidia" | "cudatoolkit" | "libcudnn")
+        || tools.iter().any(|start| name.starts_with(start))
+        || known.any(|package| package.is_installed_as(&name))
 }
 
 /// A name as indexes compare them: `Nvidia_CuDNN` is `nvidia-cudnn`.

@@ -6,6 +6,7 @@ use cudalock_core::model::{Code, Finding, Level, Release, Setting, text};
 use cudalock_core::probe::Env;
 use cudalock_core::probe::loader::Root;
 use cudalock_core::python::{self, HostFacts, PythonEnvironment};
+use cudalock_core::settings;
 
 use crate::interpreter;
 
@@ -38,7 +39,7 @@ impl ChosenHost {
     /// one.
     pub fn find(env: &Env, option: Option<&str>, program: Option<&Path>) -> Result<Self, Finding> {
         let option = option.map(|typed| Setting::of_argument("--host", typed));
-        let setting = option.or_else(|| env.setting("CUDALOCK_HOST"));
+        let setting = option.or_else(|| env.setting(settings::HOST));
         let path = match &setting {
             Some(setting) if text::trim_quotes(&setting.value).is_empty() => {
                 return Err(setting.refuse(Code::InvalidSetting, "the path is empty"));
@@ -89,7 +90,7 @@ impl ChosenHost {
             Some(setting) if setting.variable().is_some() => &setting.value,
             _ => "",
         };
-        env.with(&[("CUDALOCK_HOST", value.as_ref())], env.cwd())
+        env.with(&[(settings::HOST, value.as_ref())], env.cwd())
     }
 
     /// The folders that a Python host imports from now. An editable install may have added one.

@@ -99,3 +99,27 @@ fn a_sound_file_is_reported_as_such_and_tools_are_not_checked() {
             .never_says("On this machine");
     }
 }
+
+#[test]
+fn a_module_outside_any_environment_is_checked_in_the_active_one() {
+    let mut sandbox = sandbox();
+    let (prefix, module) = (
+        sandbox.package.join("venv"),
+        sandbox.package.join("ops/_C.so"),
+    );
+    sandbox.write("venv/bin/activate", "");
+    stand_in::gcc(
+        "int main(void) { return 0; }",
+        &prefix.join("bin/python"),
+        &[],
+    );
+    build_with_missing_library(&sandbox, "", &module, &["-shared"]);
+    sandbox.set("VIRTUAL_ENV", prefix);
+    let text = format!(
+        "ImportError: {}: undefined symbol: launch",
+        module.display()
+    );
+    explain(&sandbox, &[&text])
+        .says("--host")
+        .says("venv/bin/python");
+}

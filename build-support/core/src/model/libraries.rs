@@ -331,14 +331,6 @@ pub static ALL: &[KnownLibrary] = &[
     },
 ];
 
-pub struct Packages;
-pub const PACKAGES: Packages = Packages;
-impl Packages {
-    pub fn iter(&self) -> impl Iterator<Item = &'static LibraryPackage> {
-        fetchable().into_iter()
-    }
-}
-
 /// The packages that have no library.
 #[rustfmt::skip]
 static HEADERS_ALONE: [LibraryPackage; 2] = [

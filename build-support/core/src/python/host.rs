@@ -11,7 +11,7 @@ use super::environment::{PythonEnvironment, interpreter_in, is_interpreter};
 use super::torch::Torch;
 use crate::formats::cudart;
 use crate::formats::elf::{self, Identity};
-use crate::model::{Code, Cpu, Finding, HostRuntimeOrigin, Release, text};
+use crate::model::{Code, Cpu, Finding, HostRuntimeOrigin, Invocation, Release, Remedy, text};
 use crate::probe::loader::{FileId, Loader, Process, Root, Unusable, Visibility};
 use crate::probe::{Env, Watch};
 
@@ -123,22 +123,24 @@ impl Host {
                 .help("name a CUDA build of the host, or the library that it opens for CUDA")
                 .help("or link a runtime into the extension, and name no host");
         };
-        let pip = format!("{} -m pip install", text::shell_word(&path));
+        let pip_install = Invocation::new(&self.path).args(["-m", "pip", "install"]);
         if let Some(torch) = &python.torch {
+            let purpose =
+                "install a CUDA build, with the index that pytorch.org names for your release: ";
             return error(format!("the torch of {path} is a CPU-only build"))
                 .note(format!("{} loads no CUDA runtime", torch.folder.display()))
-                .help(format!(
-                    "install a CUDA build, with the index that pytorch.org names for your release: \
-                     `{pip} --force-reinstall torch`"
-                ));
+                .help(
+                    Remedy::new(purpose).example(pip_install.args(["--force-reinstall", "torch"])),
+                );
         }
         let searched = python.folders.iter();
         error(format!("{path} has neither torch nor a CUDA runtime"))
             .with_notes(searched.map(|folder| format!("looked in {}", folder.display())))
             .help("name the interpreter of the environment that will load the code")
-            .help(format!(
-                "or install a runtime there: `{pip} nvidia-cuda-runtime`"
-            ))
+            .help(
+                Remedy::new("or install a runtime there: ")
+                    .step(pip_install.arg("nvidia-cuda-runtime")),
+            )
     }
 
     /// The shared runtime that `process` has loaded, or else the one that is linked into the host.
