@@ -14,7 +14,7 @@ pub const REGISTER_FATBIN: &[u8] = b"__cudaRegisterFatBinary";
 
 /// A symbol that no file in scope provides.
 #[derive(Clone, Debug)]
-pub struct Unresolved {
+pub struct Import {
     pub name: String,
     /// For a versioned symbol, the `DT_NEEDED` name of the library that should define the version.
     pub library: Option<String>,
@@ -31,7 +31,7 @@ pub struct MissingVersion {
 /// The result of binding the imports of one file.
 #[derive(Clone, Debug, Default)]
 pub struct Bindings {
-    pub unresolved: Vec<Unresolved>,
+    pub unresolved: Vec<Import>,
     pub missing_versions: Vec<MissingVersion>,
     /// The files that its symbols come from.
     pub providers: BTreeSet<FileId>,
@@ -93,7 +93,7 @@ pub fn bind(process: &Process, file: FileId) -> Result<Bindings> {
         // A weak import may stay undefined.
         if provider.is_none() && !import.is_weak {
             let (name, library) = (lossy(name), library());
-            bindings.unresolved.push(Unresolved { name, library });
+            bindings.unresolved.push(Import { name, library });
         }
     }
     // No import was bound to a runtime. Take the one that the symbol versions name, or else the first

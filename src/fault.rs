@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cudalock_core::model::{Capability, Finding, Release};
+use cudalock_core::model::{Capability, Cpu, Finding, Release, Remedy};
 
 use crate::packages::PackageId;
 
@@ -33,12 +33,27 @@ pub enum Cause {
     Usual,
 }
 
+/// What several files may have in common, so that one finding of each code and level covers them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    /// A file or a library's name, once for each package.
+    InPackage(PathBuf),
+    /// The release that needs a newer driver, or else the compression, once for each package.
+    DriverInPackage(Option<Release>),
+    Files(Vec<PathBuf>),
+    Drafts(Vec<String>),
+    DriverFunctions(Option<Release>),
+    Platform(Cpu, &'static str),
+    Remedies(Vec<Remedy>),
+}
+
 #[derive(Clone, Debug)]
 pub struct Fault {
     pub finding: Finding,
     pub cause: Option<Cause>,
     /// The package that was being loaded when it showed.
     pub package: Option<PackageId>,
+    pub topic: Option<Topic>,
 }
 
 impl Fault {
@@ -47,7 +62,13 @@ impl Fault {
             finding,
             cause: cause.into(),
             package: None,
+            topic: None,
         }
+    }
+
+    pub fn once_per(mut self, topic: Topic) -> Self {
+        self.topic = Some(topic);
+        self
     }
 
     /// The name of the library that is missing, if that is the cause.

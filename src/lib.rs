@@ -20,7 +20,6 @@ mod nvcc_proxy;
 mod output;
 mod packages;
 mod paths;
-mod rules;
 mod run;
 
 pub use cli::main;

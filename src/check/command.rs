@@ -2,12 +2,13 @@
 //! or else the active Python environment.
 
 use cudalock_core::model::Finding;
-use cudalock_core::probe::{Env, host};
+use cudalock_core::probe::Env;
 
 use super::arguments::CheckArguments;
 use super::report::report;
 use super::{packages, settings, workspace};
 use crate::gate::{self, CheckOutcome, Request, cannot_check};
+use crate::interpreter;
 use crate::output::{Format, Output, Status};
 use crate::paths::typed_path;
 
@@ -69,7 +70,7 @@ fn check_active_environment(env: &Env, mut request: Request) -> Result<CheckOutc
     };
     request.paths = std::mem::take(&mut request.hosts);
     if request.paths.is_empty() && request.sysroot.is_none() {
-        request.paths.extend(host::active_environment(env));
+        request.paths.extend(interpreter::active(env));
     }
     let Some(python) = request.paths.first() else {
         return Err(nothing_to_check("no Python environment is active"));

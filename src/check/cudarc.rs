@@ -6,7 +6,7 @@ use cargo_metadata::Artifact;
 use cudalock_core::model::text;
 
 use super::cargo::BuildReport;
-use crate::rules::cudarc::{CRATE, Cudarc};
+use crate::gate::cudarc::{CRATE, Cudarc};
 
 /// The artifact of each build of cudarc's library.
 pub fn builds(report: &BuildReport) -> Vec<&Artifact> {

@@ -15,7 +15,7 @@ use cudalock_core::rules::multiple_runtimes::{RuntimeUse, Sharing, multiple_runt
 use super::cargo::BuildReport;
 use super::manifest;
 use crate::gate::cannot_check;
-use crate::rules::crates::{defined_by_two_crates, mixed_majors};
+use crate::gate::rules::crates::{defined_by_two_crates, mixed_majors};
 
 /// The record of a build script that used cudalock, and that succeeded.
 pub struct ScriptRecord {

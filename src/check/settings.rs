@@ -4,7 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use cudalock_core::model::{Code, Driver, Finding, Gpu, Origin, Setting, text};
-use cudalock_core::probe::{Env, host};
+use cudalock_core::probe::Env;
+use cudalock_core::{python, settings};
 use toml::Table;
 
 use super::arguments::CheckArguments;
@@ -97,7 +98,7 @@ impl SettingsLayer {
             // A name such as `python3` that is not a file here is looked up as a program.
             let is_bare_name = !path.exists() && !setting.value.contains(std::path::is_separator);
             request.hosts.push(if is_bare_name {
-                host::locate(env, &setting.value)
+                python::locate(env, &setting.value)
             } else {
                 path
             });
@@ -150,10 +151,10 @@ fn named_gpus(settings: &[Setting]) -> Result<Option<Vec<Gpu>>, Finding> {
 fn layer_from_variables(env: &Env) -> Result<SettingsLayer, Finding> {
     let variable = |name| Vec::from_iter(env.setting(name));
     Ok(SettingsLayer {
-        host: variable("CUDALOCK_HOST"),
+        host: variable(settings::HOST),
         driver: Vec::from_iter(env.named_driver()?.map(|(_, setting)| setting)),
-        allow: variable("CUDALOCK_ALLOW"),
-        deny: variable("CUDALOCK_DENY"),
+        allow: variable(settings::ALLOW),
+        deny: variable(settings::DENY),
         ..SettingsLayer::default()
     })
 }

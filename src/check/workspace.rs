@@ -11,7 +11,7 @@ use super::cargo::{BuildReport, Cargo, CargoArguments};
 use super::cudarc;
 use super::scripts::{self, ScriptRecord};
 use crate::gate::cannot_check;
-use crate::rules::cudarc::{CRATE, Cudarc};
+use crate::gate::cudarc::{CRATE, Cudarc};
 
 pub struct WorkspaceBuild {
     pub products: Vec<PathBuf>,

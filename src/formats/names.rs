@@ -55,8 +55,10 @@ impl<'a> Constants<'a> {
             };
             let end = suffix + 3 + version.trim_end_matches('.').len();
             // A name in the middle of a sentence belongs to a message.
-            let is_name = suffix > start + 3 && self.0.get(end) != Some(&b' ');
-            str::from_utf8(&self.0[start..end]).ok().filter(|_| is_name)
+            if suffix <= start + 3 || self.0.get(end) == Some(&b' ') {
+                return None;
+            }
+            str::from_utf8(&self.0[start..end]).ok()
         };
         find_all(self.0, b".so")
             .filter_map(file_ending_at)

@@ -88,10 +88,10 @@ pub fn binaries(
             );
         }
     }
-    match other_system.filter(|_| !has_elf) {
-        Some(system) => bail!("it is a wheel for {system}, and only Linux's files can be read"),
-        None => Ok(()),
+    if !has_elf && let Some(system) = other_system {
+        bail!("it is a wheel for {system}, and only Linux's files can be read");
     }
+    Ok(())
 }
 
 /// The system other than Linux that a member is a library for, by its name and its first bytes.

@@ -1,19 +1,13 @@
-//! The gate: reads finished binaries, applies the rules to them, and collects the findings.
+//! The gate, in three steps: `inputs` finds the files, `load` makes plain `facts` of them, and `rules`
+//! judges those. `check` leads.
 
-mod by_package;
-mod context;
-mod device_facts;
-mod elf_facts;
-mod environment;
+mod check;
+pub(crate) mod cudarc;
+mod facts;
 pub(crate) mod inputs;
-mod linked;
-mod log;
-mod outcome;
+mod load;
 mod request;
-mod run;
-mod unlinked;
+pub(crate) mod rules;
 
-pub use inputs::cannot_check;
-pub use outcome::{CheckOutcome, LoadedLibrary, PackageOutcome, Verdict};
-pub use request::Request;
-pub use run::check;
+pub use check::check;
+pub use request::{CheckOutcome, LoadedLibrary, PackageOutcome, Request, Verdict, cannot_check};

@@ -1,14 +1,17 @@
-//! What the gate is asked to check.
+//! What the gate is asked to check, and what it hands back.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use cudalock_core::model::{Driver, Gpu, Policy, Setting};
+use cudalock_core::model::{Code, Driver, Finding, Fleet, Gpu, Policy, Release, Setting};
 use cudalock_core::probe::Env;
 
-use crate::rules::cudarc::Cudarc;
+use super::cudarc::Cudarc;
 
-/// What to check, and against what. Paths are absolute.
+/// What to check, and against what. Paths are absolute. A command starts from
+/// `check::request`, which applies the user's settings.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub paths: Vec<PathBuf>,
@@ -30,9 +33,111 @@ pub struct Request {
     pub cudarcs: Vec<Cudarc>,
 }
 
-impl Request {
-    /// The variables that the checked files would run with.
-    pub(super) fn env<'a>(&'a self, of_machine: &'a Env) -> &'a Env {
-        self.image_env.as_deref().unwrap_or(of_machine)
+/// The finding for a path that cannot be checked.
+pub fn cannot_check(path: &Path, reason: impl Display) -> Finding {
+    let message = format!("cannot check {}: {reason:#}", path.display());
+    Finding::error(Code::Io, message).about(path)
+}
+
+/// A library that would be loaded.
+#[derive(Clone, Debug)]
+pub struct LoadedLibrary {
+    /// The name that it is needed under.
+    pub name: String,
+    pub path: PathBuf,
+    /// How the loader finds it, worded to follow "found".
+    pub found_through: String,
+    /// The first file to need it.
+    pub needed_by: PathBuf,
+    /// Its release, if it is a CUDA runtime.
+    pub cudart: Option<Release>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Passed,
+    Warned,
+    Failed,
+    /// A file or record of it could not be read.
+    NotJudged,
+    /// It holds NVIDIA's libraries, and nothing that was judged loads them.
+    Unused,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Warned => "warned",
+            Self::Failed => "failed",
+            Self::NotJudged => "not-judged",
+            Self::Unused => "unused",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct PackageOutcome {
+    pub name: String,
+    pub version: Option<String>,
+    pub verdict: Verdict,
+    /// Its `dist-info` folder or file in `conda-meta`, or else the package itself.
+    pub record: PathBuf,
+    /// For torch, the release of the runtime that it loads.
+    pub cuda: Option<Release>,
+    pub is_torch: bool,
+    /// Whether it only carries NVIDIA's libraries.
+    pub is_library: bool,
+}
+
+/// A Python environment whose packages were checked.
+#[derive(Clone, Debug)]
+pub struct Environment {
+    pub interpreter: PathBuf,
+    /// Such as `3.12`.
+    pub python: Option<String>,
+}
+
+/// The result of one check.
+#[derive(Debug, Default)]
+pub struct CheckOutcome {
+    pub findings: Vec<Finding>,
+    /// What could not be checked. The policy cannot allow these.
+    pub refusals: Vec<Finding>,
+    pub libraries: Vec<LoadedLibrary>,
+    pub files: Vec<PathBuf>,
+    /// The GPUs and the driver, if any file gave cause to ask for them.
+    pub fleet: Option<Fleet>,
+    /// Whether any device code was held against the fleet's GPUs.
+    pub has_judged_device_code: bool,
+    pub environments: Vec<Environment>,
+    pub packages: Vec<PackageOutcome>,
+    /// Whether only environments and wheels were checked, so that the report speaks of packages.
+    pub is_by_package: bool,
+    /// How many notes were left out, if this has been made a short report.
+    pub hidden_notes: Option<usize>,
+}
+
+/// Adds those of `more` whose key is not in `list` yet.
+fn append_new<T, K: Ord>(list: &mut Vec<T>, more: Vec<T>, key: impl Fn(&T) -> K) {
+    let known = BTreeSet::from_iter(list.iter().map(&key));
+    list.extend(more.into_iter().filter(|item| !known.contains(&key(item))));
+}
+
+impl CheckOutcome {
+    /// Adds the outcome of another part of the same check, which may have had the same inputs.
+    pub(super) fn append(&mut self, mut other: Self) {
+        append_new(&mut self.findings, other.findings, Finding::to_string);
+        append_new(&mut self.refusals, other.refusals, Finding::to_string);
+        append_new(&mut self.libraries, other.libraries, |library| {
+            (library.name.clone(), library.path.clone())
+        });
+        append_new(&mut self.files, other.files, PathBuf::clone);
+        append_new(&mut self.packages, other.packages, |package| {
+            (package.record.clone(), package.verdict.name())
+        });
+        self.environments.append(&mut other.environments);
+        self.has_judged_device_code |= other.has_judged_device_code;
+        self.is_by_package &= other.is_by_package;
     }
 }

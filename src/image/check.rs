@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use cudalock_core::model::{Code, Finding, text};
+use cudalock_core::model::{Code, Finding, Invocation, Remedy, text};
 use cudalock_core::probe::Env;
 use cudalock_core::probe::loader::Root;
 
@@ -64,9 +64,10 @@ pub fn check(
         }
     }
     let nothing_to_check = |reason: &str| {
+        let with_paths = Invocation::new("cudalock").args(["check", "PATH...", "--image", "FILE"]);
         let refusal = cannot_check(&archive, reason)
             .with_notes(notes.iter().map(|note| note.message().to_owned()))
-            .help("name the files to check: `cudalock check PATH... --image FILE`");
+            .help(Remedy::new("name the files to check: ").example(with_paths));
         Err(shown.finding(refusal))
     };
     if request.paths.is_empty() {
@@ -99,16 +100,14 @@ fn archive_and_name<'a>(env: &Env, typed: &'a OsStr) -> (PathBuf, Option<&'a str
         _ => Some(typed_path(env, typed.as_ref())).filter(|path| path.exists()),
     };
     let text = typed.to_str().unwrap_or_default();
-    let whole = path(text)
-        .filter(|_| !text.is_empty())
-        .map(|path| (path, None));
-    let split = || {
-        let mut colons = text.rmatch_indices(':').filter(|(at, _)| *at > 0);
-        colons.find_map(|(at, _)| Some((path(&text[..at])?, Some(&text[at + 1..]))))
-    };
-    whole
-        .or_else(split)
-        .unwrap_or_else(|| (typed_path(env, typed), None))
+    if !text.is_empty()
+        && let Some(whole) = path(text)
+    {
+        return (whole, None);
+    }
+    let mut colons = text.rmatch_indices(':').filter(|(at, _)| *at > 0);
+    let split = colons.find_map(|(at, _)| Some((path(&text[..at])?, Some(&text[at + 1..]))));
+    split.unwrap_or_else(|| (typed_path(env, typed), None))
 }
 
 fn unpack(
@@ -142,7 +141,7 @@ impl ImagePaths<'_> {
         }
     }
 
-    /// The folder's name is random, so it is nowhere in a text but as the start of a path.
+    /// For messages and notes. The folder's name is random, so it is nowhere in a text but as the start of a path.
     fn text(&self, text: &mut String) {
         let top = self.0.display().to_string();
         *text = text.replace(&format!("{top}/"), "/").replace(&top, "/");

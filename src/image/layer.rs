@@ -135,9 +135,12 @@ impl Unpacker<'_> {
 
     fn add_entry(&mut self, path: &Path, entry: &mut tar::Entry<impl Read>) -> Result<()> {
         let kind = entry.header().entry_type();
-        let Some((parent, name)) = split(path)?.filter(|_| kind != EntryType::XGlobalHeader) else {
+        let Some((parent, name)) = split(path)? else {
             return Ok(());
         };
+        if kind == EntryType::XGlobalHeader {
+            return Ok(());
+        }
         let target: PathBuf = entry.link_name()?.unwrap_or_default().into_owned();
         self.name_bytes += (path.as_os_str().len() + target.as_os_str().len()) as u64;
         ensure!(

@@ -146,7 +146,11 @@ fn docker_images(store: &Store) -> Result<Vec<Listed>> {
     let listed = |manifest: DockerManifest| {
         // Only below `blobs` is a layer's name sure to be its digest.
         let with_digest = |file: String| {
-            let digest = Digest::in_file_name(&file).filter(|_| file.starts_with("blobs/"));
+            let digest = if file.starts_with("blobs/") {
+                Digest::in_file_name(&file)
+            } else {
+                None
+            };
             (file, digest)
         };
         let layers = manifest.layers.into_iter().flatten().map(with_digest);

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use cudalock_core::formats::{elf, flags};
 use cudalock_core::model::{Code, Finding};
-use cudalock_core::probe::host::is_interpreter;
 use cudalock_core::probe::loader::Root;
 use cudalock_core::probe::{Env, files};
+use cudalock_core::python::{INTERPRETERS, is_interpreter};
 
 use super::manifest::StartSettings;
 
@@ -134,11 +134,7 @@ impl Container {
                 notes.push(Finding::remark(Code::NotJudged, message).about(path));
             }
         }
-        let on_path = || {
-            ["python", "python3"]
-                .iter()
-                .find_map(|name| self.program(name))
-        };
+        let on_path = || INTERPRETERS.iter().find_map(|name| self.program(name));
         programs.extend(python.or_else(on_path));
         programs
     }

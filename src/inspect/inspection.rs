@@ -8,7 +8,8 @@ use anyhow::Result;
 use super::kernels::{self, KernelListing};
 use crate::formats::contents::{Contents, Form};
 use crate::formats::device::{Compression, Kind, Unpacker};
-use crate::gate::inputs::{InputFile, InputFiles, cannot_check};
+use crate::gate::cannot_check;
+use crate::gate::inputs::{InputFile, InputFiles};
 use cudalock_core::formats::cudart;
 use cudalock_core::formats::elf::Dynamic;
 use cudalock_core::formats::stamp::Stamp;
@@ -98,7 +99,11 @@ impl Inspection {
             .max();
         // PTX that a program loads by itself needs only a driver that reads its version.
         let has_release = !self.targets.sass.is_empty() || !self.stamps.is_empty();
-        let compiler = self.nvcc.last().copied().filter(|_| has_release);
+        let compiler = if has_release {
+            self.nvcc.last().copied()
+        } else {
+            None
+        };
         oldest_driver(
             self.cudart.max(shared_runtime).or(compiler),
             &self.modules,

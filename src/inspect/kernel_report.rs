@@ -75,7 +75,7 @@ pub fn print_json<'a>(
 ) {
     // No string can hold this, as its quotes would be escaped there.
     const PLACE: &str = r#""kernels": ["#;
-    let document = json::to_escaped_string(&json::document(report));
+    let document = json::render(report, output.name);
     let mut pieces = document.split_inclusive(PLACE);
     for (listing, before) in listings.zip(&mut pieces) {
         output.print(before);

@@ -69,8 +69,11 @@ pub(super) fn output_addresses(sections: &[Section]) -> BTreeSet<u64> {
             }
         }
     }
+    if unrelocated.is_empty() {
+        return addresses;
+    }
     // lld leaves the address out of the wrapper, so it is only in the addend of a relocation.
-    for section in named(b".rela.dyn").filter(|_| !unrelocated.is_empty()) {
+    for section in named(b".rela.dyn") {
         for relocation in section.data.chunks_exact(24) {
             if u64_at(relocation, 0).is_some_and(|place| unrelocated.contains(&place)) {
                 addresses.extend(u64_at(relocation, 16));

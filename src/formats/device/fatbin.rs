@@ -99,7 +99,8 @@ mod tests {
             bytes[at] = byte;
             if let Ok((module, length)) = parse(&bytes) {
                 prop_assert!(length <= bytes.len());
-                prop_assert_eq!(module.release(&mut Unpacker::for_file(0)).filter(|_| at != 0), None);
+                let release = module.release(&mut Unpacker::for_file(0));
+                prop_assert!(at == 0 || release.is_none());
             }
         }
     }

@@ -48,7 +48,10 @@ pub fn parse(cubin: &[u8]) -> Result<Vec<(&[u8], Resources)>> {
     let mut kernels = Vec::new();
     for (index, symbol) in symbols.enumerate() {
         let section = symbols.symbol_section(LE, symbol, index)?;
-        let Some(section) = section.filter(|_| symbol.st_other().0 & ENTRY != 0) else {
+        if symbol.st_other().0 & ENTRY == 0 {
+            continue;
+        }
+        let Some(section) = section else {
             continue;
         };
         let code = sections.section(section)?;

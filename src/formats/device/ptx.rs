@@ -56,9 +56,10 @@ pub fn parse_file(bytes: &[u8]) -> Result<Option<Module<'_>>> {
     };
     let before = String::from_utf8_lossy(&bytes[..start]);
     let is_comment = |line: &str| line.is_empty() || line.starts_with(['/', '*']);
-    let found = parse_header(&bytes[start..])
-        .filter(|_| before.lines().map(text::trim_quotes).all(is_comment));
-    let Some((kind, arch)) = found else {
+    if !before.lines().map(text::trim_quotes).all(is_comment) {
+        return Ok(None);
+    }
+    let Some((kind, arch)) = parse_header(&bytes[start..]) else {
         return Ok(None);
     };
     let count = |brace: u8| bytes.iter().filter(|&&byte| byte == brace).count();

@@ -17,7 +17,10 @@ pub fn is_name(name: &str) -> bool {
 
 /// The oldest release that a shared runtime of this name can be: 12.0 for `libcudart.so.12`.
 pub fn release_in_name(name: &str) -> Option<Release> {
-    let (_, number) = name.split_once(".so.").filter(|_| is_name(name))?;
+    if !is_name(name) {
+        return None;
+    }
+    let (_, number) = name.split_once(".so.")?;
     let (major, minor) = Release::parse_partial(number).ok()?;
     Some(Release::new(major, minor.unwrap_or(0)))
 }

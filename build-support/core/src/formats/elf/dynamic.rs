@@ -76,6 +76,7 @@ impl Dynamic {
         }
         let soname = file.value(elf::DT_SONAME).map(name).transpose()?;
         let runpath = search_path(elf::DT_RUNPATH)?;
+        let rpath = search_path(elf::DT_RPATH)?;
         let flags = file.value(elf::DT_FLAGS_1).unwrap_or(0);
         // Linkers from before 2016 set no flag on a position-independent program.
         let is_program = header.e_type(LE) == elf::ET_EXEC
@@ -89,7 +90,7 @@ impl Dynamic {
                 .map(|path| String::from_utf8_lossy(path).into()),
             soname,
             needed,
-            rpath: search_path(elf::DT_RPATH)?.filter(|_| runpath.is_none()),
+            rpath: if runpath.is_none() { rpath } else { None },
             runpath,
             skips_default_folders: flags & elf::DF_1_NODEFLIB.0 != 0,
             tables: file.tables()?,

@@ -328,7 +328,8 @@ impl<'a> GnuHash<'a> {
             let hash = u32_at(self.hashes, index.checked_sub(self.first)? * 4)?;
             (index != 0).then_some((index, hash))
         };
-        let next = move |&(index, hash): &(usize, u32)| link(index + 1).filter(|_| hash & 1 == 0);
+        let next =
+            move |&(index, hash): &(usize, u32)| if hash & 1 == 0 { link(index + 1) } else { None };
         std::iter::successors(link(start), next).take(MAX_CHAIN_LEN)
     }
 }

@@ -133,11 +133,9 @@ impl Loader<'_> {
         let mut expanded = Vec::new();
         let mut rest = entry;
         // No file has a path longer than `PATH_MAX`, so expanding beyond that would find nothing.
-        while let Some(&byte) = rest.first().filter(|_| expanded.len() <= PATH_MAX) {
-            let token = tokens
-                .iter()
-                .filter(|_| byte == b'$')
-                .find_map(|(name, value)| Some((*value, strip_token(rest, name)?)));
+        while !rest.is_empty() && expanded.len() <= PATH_MAX {
+            let mut tokens = tokens.iter();
+            let token = tokens.find_map(|(name, value)| Some((*value, strip_token(rest, name)?)));
             // Anything but a known token is copied as it is, up to the next `$`.
             let literal_text =
                 || rest.split_at(1 + find(&rest[1..], b"$").unwrap_or(rest.len() - 1));

@@ -1,0 +1,149 @@
+//! Turns a Python environment into inputs: the binaries of each package that uses CUDA or torch.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use cudalock_core::formats::elf::{self, Dynamic, Identity};
+use cudalock_core::model::text::file_name;
+use cudalock_core::model::{Cpu, Finding};
+use cudalock_core::probe::loader::Root;
+use cudalock_core::python;
+
+use super::elf_facts::uses_cuda_or_torch;
+use super::files::InputFiles;
+use crate::gate::request::cannot_check;
+use crate::packages::names::is_vendored;
+use crate::packages::nvidia;
+use crate::packages::{self, Inventory, Package, PackageId, Source};
+
+/// The interpreter, if `path` is one or is the folder of a virtual or conda environment.
+pub fn interpreter(root: &Root, path: &Path) -> Result<Option<PathBuf>, Finding> {
+    if !root.is_folder(path) {
+        let is_in_prefix = path.parent().is_some_and(|folder| folder.ends_with("bin"));
+        let is_interpreter = python::is_interpreter(path) && is_in_prefix && root.exists(path);
+        return Ok(is_interpreter.then(|| path.to_owned()));
+    }
+    let has = |name: &str| root.exists(&path.join(name));
+    match python::interpreter_in(root, &path.join("bin")) {
+        Some(python) if python::is_environment(root, path) => Ok(Some(python)),
+        None if has("pyvenv.cfg") && has("Scripts") => Err(cannot_check(
+            path,
+            "it is an environment for Windows, and only Linux's files can be read",
+        )),
+        None if has("pyvenv.cfg") => Err(cannot_check(
+            path,
+            "its bin/python is missing, or is a link to a Python that is gone",
+        )
+        .help("make the environment again, or name its `site-packages` to check the files alone")),
+        _ => Ok(None),
+    }
+}
+
+/// What a first look at a file shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sort {
+    Cuda,
+    /// It uses CUDA, on another processor.
+    ForeignCuda,
+    Plain,
+    /// It is empty, cut short or unreadable, so it may be any of the others.
+    Damaged,
+    NotElf,
+    /// It is for another processor, as some packages carry a library for each.
+    Foreign,
+}
+
+fn sort(root: &Root, path: &Path, cpu: Cpu) -> Sort {
+    let Ok(bytes) = root.open(path) else {
+        return Sort::Damaged;
+    };
+    match (elf::identify(&bytes), Dynamic::parse(&bytes)) {
+        (Some(Identity::Linked(_)), Ok(dynamic)) => {
+            match (uses_cuda_or_torch(&bytes, &dynamic), dynamic.cpu == cpu) {
+                (true, true) => Sort::Cuda,
+                (true, false) => Sort::ForeignCuda,
+                (false, true) => Sort::Plain,
+                (false, false) => Sort::Foreign,
+            }
+        }
+        (Some(Identity::Foreign | Identity::Object(_)), _) => Sort::Foreign,
+        _ if bytes.is_empty() || bytes.starts_with(elf::MAGIC) => Sort::Damaged,
+        _ => Sort::NotElf,
+    }
+}
+
+/// Whether a conda package says that it is built on CUDA or on torch.
+fn depends_on_cuda(package: &Package) -> bool {
+    let names = [
+        "cuda-version",
+        "cuda-cudart",
+        "cudatoolkit",
+        "libtorch",
+        "pytorch",
+    ];
+    let mut needs = package.requires.iter();
+    needs.any(|need| names.contains(&need.name.as_str()))
+}
+
+/// Adds the environment's binaries to `inputs`. Returns the libraries that the records of those
+/// packages list, and that are gone.
+pub fn gather(
+    root: &mut Root,
+    folders: &[PathBuf],
+    cpu: Cpu,
+    inventory: &mut Inventory,
+    inputs: &mut InputFiles,
+) -> Vec<(PathBuf, PackageId)> {
+    let found = packages::shared_libraries(root, folders);
+    for (folder, reason) in &found.unreadable {
+        inputs.refusals.push(cannot_check(folder, reason));
+    }
+    let mut files: BTreeMap<PackageId, Vec<PathBuf>> = BTreeMap::new();
+    for (top, path) in found.libraries {
+        let owner = inventory.owner(root, &path);
+        // A vendored library that no record claims is judged when a module loads it.
+        if owner.is_some() || !is_vendored(&path) {
+            let owner = owner.unwrap_or_else(|| inventory.adopt(root, &top));
+            files.entry(owner).or_default().push(path);
+        }
+    }
+    let mut lost = Vec::new();
+    for (id, package) in inventory.packages.iter().enumerate() {
+        let mut paths = files.remove(&id).unwrap_or_default();
+        // Under torch, NVIDIA's libraries count only if something loads them: pip leaves those
+        // of an earlier torch behind.
+        let is_library_package = nvidia::is_library_package(package);
+        if package.is_shadowed
+            || (is_library_package
+                && (inventory.torch.is_some() || package.source == Source::Conda))
+        {
+            continue;
+        }
+        if package.source == Source::Conda && paths.is_empty() && depends_on_cuda(package) {
+            paths.extend(package.libraries.iter().map(|(path, _)| path.clone()));
+            paths.extend(package.trees.iter().cloned());
+            paths.retain(|path| sort(root, path, cpu) == Sort::Cuda);
+        }
+        let sorts = Vec::from_iter(paths.iter().map(|path| sort(root, path, cpu)));
+        let is_torchs = package.torch_requirement().is_some() || inventory.torch == Some(id);
+        let uses_cuda = sorts.contains(&Sort::Cuda);
+        for (path, sort) in paths.iter().zip(sorts) {
+            let is_wanted = match sort {
+                Sort::Cuda | Sort::Damaged => true,
+                Sort::Plain => uses_cuda,
+                Sort::ForeignCuda => !uses_cuda,
+                // A linker script is named like a library too.
+                Sort::NotElf => is_torchs && !file_name(path).starts_with("lib"),
+                Sort::Foreign => false,
+            };
+            if is_wanted {
+                inputs.add_found(root, path);
+            }
+        }
+        if (uses_cuda || is_torchs) && !is_library_package {
+            let listed = package.libraries.iter().map(|(path, _)| (path.clone(), id));
+            lost.extend(listed.filter(|(path, _)| !root.exists(path)));
+        }
+    }
+    lost
+}

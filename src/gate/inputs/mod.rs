@@ -1,0 +1,10 @@
+//! Finds the files to check: in the paths that the user gave, or among the packages of an environment.
+
+mod elf_facts;
+pub(super) mod environment;
+mod files;
+
+pub(super) use elf_facts::{
+    asks_for_executable_stack, constant, has_symbol_like, links_torch, uses_cuda_or_torch,
+};
+pub use files::{InputFile, InputFiles};

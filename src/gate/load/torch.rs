@@ -1,0 +1,117 @@
+//! Reads the facts of a host's torch: its build, its cuDNN, and what its companions ask of it.
+
+use std::path::{Path, PathBuf};
+
+use cudalock_core::formats::cudart;
+use cudalock_core::model::libraries::DRIVER_SONAME;
+use cudalock_core::model::text::file_name;
+use cudalock_core::model::{Fleet, Release, soname_major};
+use cudalock_core::probe::loader::{FileId, Image, Process};
+use cudalock_core::python::{self, Host};
+
+use super::context::View;
+use super::opened;
+use crate::formats::names::Constants;
+use crate::gate::facts::{Cudnn, LoadedTorch};
+use crate::gate::inputs::constant;
+
+fn is_gpu_library(name: &str) -> bool {
+    let starts = ["libtorch_cuda", "libc10_cuda", "libtorch_hip"];
+    starts.iter().any(|start| name.starts_with(start))
+}
+
+/// Whether the process of a host with torch has nothing for GPUs.
+fn is_cpu_only(process: &Process) -> bool {
+    let (mut missing, mut files) = (process.missing.iter(), process.files.iter());
+    python::shared_runtime(process).is_none()
+        && !missing.any(|missing| cudart::is_name(&missing.name))
+        && !files.any(|file| is_gpu_library(&file_name(&file.place.path)))
+}
+
+/// The torch of `host`, whose own process is that of `view`.
+pub fn describe<'a>(view: View<'a>, host: &'a Host) -> LoadedTorch<'a> {
+    let mut torch = LoadedTorch {
+        host,
+        package: view.package,
+        runtime: None,
+        driver_substitute: None,
+        is_checked_without_cuda: view.gate.is_environment && is_cpu_only(view.process),
+        fleet: Fleet::default(),
+        cudnn: cudnn(view),
+    };
+    if let Some(file) = python::shared_runtime(view.process) {
+        let user = view.process.files[file].parent.unwrap_or(file);
+        torch.runtime = Some((view.path(user), view.runtime(file)));
+        torch.driver_substitute = opened::substitute(view, DRIVER_SONAME, file);
+    }
+    if torch.runtime.is_some() || torch.is_checked_without_cuda {
+        let substitute = torch.driver_substitute.as_ref();
+        torch.fleet = view.gate.fleet().with_substitute_driver(substitute);
+    }
+    torch
+}
+
+fn cudnn(view: View<'_>) -> Option<Cudnn<'_>> {
+    let inventory = view.gate.inventory;
+    let mut needs = inventory[inventory.torch?].requires.iter();
+    let wanted = needs.find(|need| need.name.contains("cudnn"))?.oldest()?;
+    let file = view
+        .process
+        .named(&format!("libcudnn.so.{}", wanted.first()?))?;
+    let path = view.path(file);
+    let by_record = || {
+        let package = &inventory[inventory.owner(view.gate.root, path)?];
+        let numbers = package.version.as_ref()?.split('.');
+        Some(numbers.map_while(|number| number.parse().ok()).collect())
+    };
+    let found = cudnn_version(view, file).or_else(by_record)?;
+    Some(Cudnn {
+        path,
+        found,
+        wanted,
+    })
+}
+
+/// The version that the main part of the cuDNN in `file` states, with a byte for each number.
+fn cudnn_version(view: View, file: FileId) -> Option<Vec<u64>> {
+    let major = soname_major(view.image(file).dynamic.soname.as_deref()?)?;
+    let part = if major < 9 { "ops_infer" } else { "graph" };
+    let name = format!("libcudnn_{part}.so.{major}");
+    let hit = view.process.would_open(view.loader, &name, file)?;
+    let version = constant(&hit.image.bytes, &format!("cudnn_{part}_version"))?;
+    let [_, numbers @ ..] = version.to_be_bytes();
+    (u32::from(numbers[0]) == major).then(|| numbers.map(u64::from).to_vec())
+}
+
+/// Whether the host's torch is CPU-only, and `image` is `for_gpus` or needs torch's CUDA libraries.
+pub fn lacks_gpu_torch(view: View, image: &Image, for_gpus: bool) -> bool {
+    let is_cuda_library = |name: &String| name.contains("cuda") && is_gpu_library(name);
+    let needs_it = for_gpus || image.dynamic.needed.iter().any(is_cuda_library);
+    view.started.is_some_and(|started| {
+        needs_it && started.host.torch().is_some() && is_cpu_only(&started.process)
+    })
+}
+
+/// Most releases of torchaudio compare their release of CUDA with torch's when they are imported.
+pub fn required_release(view: View, library: &Path) -> Option<Release> {
+    if !library.ends_with("libtorchaudio.so") {
+        return None;
+    }
+    let cuda = view.host()?.torch()?.cuda?;
+    let source = library.ancestors().nth(2)?.join("_extension/utils.py");
+    let source = python::read_text(view.gate.root, &source);
+    source.contains("different CUDA versions").then_some(cuda)
+}
+
+/// torch's CUDA library, if a program that is checked for a GPU has lost that in its link.
+pub fn dropped_cuda_library(view: View) -> Option<PathBuf> {
+    const NAME: &str = "libtorch_cuda.so";
+    let (process, mut missing) = (view.process, view.process.missing.iter());
+    let torch_cpu = process.named("libtorch_cpu.so")?;
+    if !view.has_program() || process.named(NAME).is_some() || missing.any(|it| it.name == NAME) {
+        return None;
+    }
+    let library = opened::beside(view, torch_cpu, NAME)?.place.path;
+    let opens_it = Constants::of(&view.image(0).bytes).holds(NAME);
+    (!opens_it && !view.gate.fleet().gpus.is_empty()).then_some(library)
+}

@@ -1,0 +1,293 @@
+//! Reports the libraries that the loader would not find, would find only with outside help, or
+//! would refuse.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use cudalock_core::formats::cudart;
+use cudalock_core::model::libraries::{self, DRIVER_SONAME, Need, RUNTIME, Supplier};
+use cudalock_core::model::text::{self, file_name};
+use cudalock_core::model::{Code, Finding, Invocation, Level, Remedy, Step, soname_major};
+use cudalock_core::rules::remedies::rebuild_with_nvcc;
+
+use super::levels::Problem;
+use crate::fault::{Cause, Fault, Topic};
+use crate::gate::facts::{Declared, Load, LoadedFile, MissingLibrary, MissingParts, Role};
+use crate::packages::names::is_torch_library;
+
+/// Whether a library comes with the driver, and so with the machine and not with the program.
+pub fn is_driver_library(soname: &str) -> bool {
+    // A copy that was renamed for a wheel has to come with that wheel, not with the driver.
+    let is_renamed = soname.starts_with("libcuda-");
+    !is_renamed
+        && libraries::of_file(soname).is_some_and(|known| known.supplier == Supplier::Driver)
+}
+
+/// How a file comes to be loaded, if another file needs it: "app -> libmid.so -> libleaf.so".
+pub(super) fn chain_note(chain: &[impl AsRef<Path>]) -> Option<String> {
+    let names = chain.iter().map(|path| file_name(path.as_ref()));
+    (chain.len() > 1).then(|| format!("loaded as {}", text::join(names, " -> ")))
+}
+
+fn finding(problem: Problem, role: Role, path: &Path, message: String) -> Finding {
+    Finding::new(Code::LibraryNotFound, problem.level(role), message).about(path)
+}
+
+/// A remedy that starts with `words`, and puts `folder` on the loader's path.
+fn lead_loader(words: &str, folder: &Path) -> Remedy {
+    Remedy::new(words).step(Step::Set("LD_LIBRARY_PATH", folder.into()))
+}
+
+fn folder_of(file: &Path) -> &Path {
+    file.parent().unwrap_or(file)
+}
+
+fn problem_of(load: &Load, file: &LoadedFile, missing: &MissingLibrary) -> Problem {
+    let name = &missing.name;
+    let known = libraries::of_file(name).filter(|known| !known.is_optional);
+    let is_in_python = load.host.is_some_and(|host| host.python.is_some());
+    let has_torch = load.host.is_some_and(|host| host.torch().is_some());
+    let needs_torch = file
+        .package
+        .is_some_and(|package| has_torch || package.requires_torch);
+    let is_own = missing.own_copy.is_some() || missing.lost_copy.is_some();
+    // A module that is named after the library, as CuPy's `cusolver` is, is imported on demand.
+    // Those of the runtime and cuBLAS are not, since everything uses them.
+    let module = file_name(&file.path);
+    let is_binding = |library: &str| {
+        let is_module = file.package.is_some() && !module.starts_with("lib");
+        is_module && module.contains(library) && ![RUNTIME, "cublas"].contains(&library)
+    };
+    match known {
+        _ if missing.is_of_absent_driver && missing.broken.is_none() => Problem::MissingDriver,
+        _ if is_own || (is_in_python && needs_torch && is_torch_library(name)) => {
+            Problem::MissingLibrary
+        }
+        Some(known) if !is_binding(known.name) => Problem::MissingLibrary,
+        Some(known) if known.supplier == Supplier::Toolkit => Problem::MissingForBinding,
+        _ if missing.is_last_resort => Problem::MissingForLastBinary,
+        _ => Problem::MissingExtra,
+    }
+}
+
+/// Whether a plug-in that lacks this library is one that its package does without.
+pub fn is_optional(load: &Load, file: &LoadedFile, missing: &MissingLibrary) -> bool {
+    let is_plug_in = file.role == Role::PlugIn && file.package.is_some();
+    let is_expected = missing.is_external || is_driver_library(&missing.name);
+    is_plug_in && !is_expected && problem_of(load, file, missing).level(file.role) < Level::Error
+}
+
+/// The fault for a missing library, which is only a remark where its absence is expected.
+pub(super) fn missing(load: &Load, file: &LoadedFile, missing: &MissingLibrary) -> Fault {
+    let mut fault = Fault::from(not_found(load, file, missing));
+    // No installer mends a search path that misses the package's own sound copy.
+    if missing.broken.is_some() || missing.own_copy.is_none() {
+        fault.cause = Some(Cause::Missing {
+            name: missing.name.clone(),
+            lost: missing.broken.clone().or(missing.lost_copy.clone()),
+        });
+    }
+    fault.once_per(Topic::InPackage(missing.name.as_str().into()))
+}
+
+fn not_found(load: &Load, file: &LoadedFile, missing: &MissingLibrary) -> Finding {
+    let (path, library) = (&file.path, &missing.name);
+    let message = |fault| format!("{} needs {library}, which {fault}", file_name(path));
+    if missing.is_external {
+        let message = message("is supplied at install time and was not judged");
+        return Finding::remark(Code::NotJudged, message).about(path);
+    }
+    let problem = problem_of(load, file, missing);
+    let which = |fault| finding(problem, file.role, path, message(fault));
+    let mut finding = match problem {
+        Problem::MissingDriver => return which("comes with NVIDIA's driver; there is none here"),
+        _ if problem != Problem::MissingLibrary && file.role.may_be_unused() => {
+            return which("is not found, so it loads only where that is there");
+        }
+        _ if missing.broken.is_some() => which("cannot be loaded"),
+        _ => which("is not found"),
+    };
+    if let Some(copy) = &missing.own_copy {
+        finding = finding.note(format!("its own package has it, as {}", copy.display()));
+    }
+    finding = finding.with_notes(chain_note(&file.chain));
+    finding = finding.with_notes(missing.searched.clone());
+    if let Some(broken) = &missing.broken {
+        return finding.help(Remedy::new("reinstall or remove ").path(broken));
+    }
+    if let Some(copy) = &missing.own_copy {
+        let patch = Invocation::new("patchelf").arg("--add-rpath");
+        let patch = patch.arg(from_origin(path, copy)).arg(path);
+        return finding.help(Remedy::new("lead the loader there: ").step(patch));
+    }
+    if cudart::is_name(library) {
+        finding = with_installed_runtimes(finding, missing);
+    } else if is_driver_library(library) {
+        finding = finding.help("reinstall NVIDIA's driver; start a container with `--gpus all`");
+    } else if libraries::of_file(library).is_none() {
+        finding = finding.note("CUDA is not the cause");
+    }
+    finding = finding.help(if load.is_image {
+        format!("install {library} in the image, and run `ldconfig` there")
+    } else {
+        format!(
+            "install {library}, or add its folder to `LD_LIBRARY_PATH` or to the file's RUNPATH"
+        )
+    });
+    if load.host.is_none() && !load.has_program {
+        finding = finding
+            .help("if the program that opens the file has loaded it, name that: `--host PATH`");
+    }
+    let quoted_name = text::shell_word(library);
+    finding.help(format!(
+        "if it is supplied at install time, say so: `--external {quoted_name}`"
+    ))
+}
+
+/// The entry of a search path that leads from the file `from` to the folder of the file `to`.
+fn from_origin(from: &Path, to: &Path) -> PathBuf {
+    let [from, to] = [from, to].map(folder_of);
+    let shared = from.iter().zip(to).take_while(|(a, b)| a == b).count();
+    let up = from.iter().skip(shared).map(|_| OsStr::new(".."));
+    let down = to.iter().skip(shared);
+    Path::new("$ORIGIN").iter().chain(up).chain(down).collect()
+}
+
+/// Adds the installed runtimes, and how to use one, to the finding for a missing runtime.
+fn with_installed_runtimes(mut finding: Finding, missing: &MissingLibrary) -> Finding {
+    let (library, runtimes) = (&missing.name, &missing.runtimes);
+    for (path, release) in runtimes {
+        let path = path.display();
+        finding = finding.note(format!("the CUDA {release} runtime is there: {path}"));
+    }
+    let same_name = runtimes.iter().find(|(path, _)| path.ends_with(library));
+    match (same_name, runtimes.first()) {
+        (Some((path, _)), _) => {
+            finding.help(lead_loader("lead the loader there: ", folder_of(path)))
+        }
+        (None, Some(&(_, release))) if soname_major(library) != Some(release.major()) => {
+            let other_build = format!(
+                "use a build of this file for CUDA {}, or ",
+                release.family()
+            );
+            finding.help(rebuild_with_nvcc(release).after(other_build))
+        }
+        (None, Some(_)) => finding,
+        (None, None) => finding.note("no CUDA runtime was seen in the usual places"),
+    }
+}
+
+/// Reports `file` if it is on no search path, and was found where Cargo or Python code may supply it.
+pub(super) fn out_of_reach(load: &Load, file: &LoadedFile) -> Option<Fault> {
+    let (reach, library) = (file.out_of_reach.as_ref()?, file_name(&file.path));
+    let has_torch = load.host.is_some_and(|host| host.torch().is_some());
+    // What torch loads is known. Any other package that declares NVIDIA's wheels likely loads them.
+    let problem = match file.package.map(|package| package.nvidia_wheels) {
+        _ if reach.cargo_folder.is_some() => Problem::OnlyUnderCargo,
+        _ if !has_torch => Problem::OutOfReachWithoutTorch,
+        _ if libraries::package_of_file(&library).is_none() => Problem::OutOfReachLikelyLoaded,
+        None | Some(Declared::Always) => Problem::OutOfReachLikelyLoaded,
+        Some(Declared::Never) if !reach.is_needed_by_plain_module => Problem::OutOfReach,
+        Some(_) => Problem::OutOfReachMaybeLoaded,
+    };
+    let which = match reach.cargo_folder {
+        Some(_) => "`cargo run` and `cargo test` supply",
+        None => "is found only if Python code has loaded it first",
+    };
+    let message = format!(
+        "{} needs {library}, which {which}",
+        file_name(&reach.needed_by)
+    );
+    let mut finding = finding(problem, file.role, &reach.needed_by, message);
+    if let Some(folder) = &reach.cargo_folder {
+        finding = finding.help(lead_loader(
+            "outside Cargo, lead the loader to it: ",
+            folder,
+        ));
+    } else if finding.level() > Level::Note {
+        let (path, name) = (file.path.display(), text::shell_word(&library));
+        let add = Remedy::new("add ").path(folder_of(&file.path));
+        finding = finding
+            .note(format!(
+                "it is installed as {path}, where no search path leads"
+            ))
+            .help(add.words(" to the file's RUNPATH, from `$ORIGIN`"))
+            .help(format!(
+                "if your package loads it first, say so: `--external {name}`"
+            ));
+        if load.host.is_none() {
+            finding = finding.help("if torch loads it, name the interpreter: `--host python`");
+        }
+    }
+    let fault = Fault::new(finding, Cause::OutOfReach(file.path.clone()));
+    Some(fault.once_per(Topic::InPackage(file.path.clone())))
+}
+
+pub(super) fn missing_parts(parts: &MissingParts, role: Role) -> Fault {
+    let problem = match parts.need {
+        Need::AllCalls => Problem::MissingEssentialPart,
+        Need::CommonCalls => Problem::MissingCommonPart,
+        Need::FewCalls => Problem::MissingRarePart,
+    };
+    let (opener, folder) = (file_name(&parts.opener), folder_of(&parts.opener));
+    let them = if parts.names.len() == 1 { "it" } else { "them" };
+    let names = parts.names.join(", ");
+    let message = format!("{opener} opens {names} at run time, and would not find {them}");
+    let put = format!("put the parts from the same package as {opener} in ");
+    let finding = finding(problem, role, &parts.opener, message)
+        .with_notes(chain_note(&parts.chain))
+        .with_notes(parts.searched.clone())
+        .note("the program starts, and fails at the first call that needs a missing part")
+        .help(Remedy::new(put).path(folder))
+        .help(lead_loader(
+            "if they are there, lead the loader to them: ",
+            folder,
+        ));
+    let name = parts.names[0].clone();
+    let fault = Fault::new(finding, Cause::Missing { name, lost: None });
+    fault.once_per(Topic::Files(vec![parts.real_path.clone()]))
+}
+
+/// The fault for a library that a package's record lists, and that is gone.
+pub(super) fn lost(path: &Path) -> Fault {
+    let (name, lost) = (file_name(path), Some(path.to_owned()));
+    let problem = if name.starts_with("lib") {
+        Problem::LostLibrary
+    } else {
+        Problem::LostModule
+    };
+    let message = format!("{name} is in its record, and is not there");
+    let finding = finding(problem, Role::PlugIn, path, message);
+    Fault::new(finding, Cause::Missing { name, lost })
+}
+
+/// `bundled-driver` for a `copy` of the driver's library in the wheel or folder `wheel`.
+pub(super) fn bundled_driver(wheel: &Path, copy: &Path) -> Finding {
+    let (wheel, name) = (file_name(wheel), file_name(copy));
+    let message = format!("{wheel} carries a copy of the driver, {name}");
+    let repair = Invocation::new("auditwheel").args(["repair", "--exclude", DRIVER_SONAME]);
+    Finding::error(Code::BundledDriver, message)
+        .about(copy)
+        .note("the driver's library works only with the kernel module of its own version")
+        .help(Remedy::new("leave it out when repairing the wheel: ").example(repair))
+}
+
+/// `executable-stack`, if the loader would refuse to open `file` at run time.
+pub(super) fn executable_stack(load: &Load, file: &LoadedFile) -> Option<Finding> {
+    let (loader, name) = (file.stack_refused_by.as_ref()?, file_name(&file.path));
+    let problem = match (file.package, load.host) {
+        (Some(_), _) => Problem::StackInPackage,
+        (None, Some(_)) => Problem::StackInHost,
+        (None, None) => Problem::StackElsewhere,
+    };
+    let message =
+        format!("{name} asks for an executable stack, which `dlopen` refuses in {loader}");
+    let clear = Invocation::new("patchelf").arg("--clear-execstack");
+    let finding = Finding::new(Code::ExecutableStack, problem.level(file.role), message)
+        .about(&file.path)
+        .with_notes(chain_note(&file.chain))
+        .note("CUDA is not the cause: the loader says `cannot enable executable stack`")
+        .help(Remedy::new("clear the request: ").step(clear.arg(&file.path)))
+        .help("or link it with `-Wl,-z,noexecstack`");
+    Some(finding)
+}
