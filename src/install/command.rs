@@ -35,9 +35,10 @@ struct Plan {
 fn plan(env: &Env, arguments: &InstallArguments) -> Result<Plan, Finding> {
     let libraries = libraries::parse_names(&arguments.libraries.join(","))?;
     // Someone who asks for libraries wants them for the toolkit that their builds use.
-    let installed = match arguments.libraries.is_empty() {
-        true => Vec::new(),
-        false => request::usable_toolkits(env),
+    let installed = if arguments.libraries.is_empty() {
+        Vec::new()
+    } else {
+        request::usable_toolkits(env)
     };
     let release = match &arguments.matching {
         Some(path) => request::release_matching(env, path)?,
@@ -103,9 +104,9 @@ pub fn run(arguments: &InstallArguments, output: &Output) -> Status {
         Progress::Shown.say(&format!("ready: {}", folder.display()));
     }
     if let Some(nvcc) = nvcc {
-        eprintln!(
-            "cudalock: CUDA {release} works. Builds find it when no other toolkit fits; to insist on it, set `CUDALOCK_NVCC` to:"
-        );
+        Progress::Shown.say(&format!(
+            "CUDA {release} works. Builds find it when no other toolkit fits; to insist on it, set `CUDALOCK_NVCC` to:"
+        ));
         output.print(&format!("{}\n", nvcc.display()));
     }
     status

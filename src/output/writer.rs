@@ -53,7 +53,7 @@ impl Output {
     /// Writes `text`. Colours are removed unless the output is a terminal and `NO_COLOR` is unset.
     pub fn print(&self, text: &str) {
         if self.is_on_standard_error {
-            return anstream::eprint!("{text}");
+            return print_to_standard_error(text);
         }
         let mut stdout = anstream::stdout().lock();
         match stdout
@@ -62,7 +62,7 @@ impl Output {
         {
             // A broken pipe is not an error: a reader such as `head` closes it once it has enough.
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-                eprintln!("error: cannot write the result: {error}");
+                print_to_standard_error(&format!("error: cannot write the result: {error}\n"));
                 self.write_failed.set(true);
             }
             _ => {}
@@ -82,7 +82,7 @@ impl Output {
     /// Prints findings to standard error, where people see them even if the report is redirected.
     pub fn print_errors(&self, reasons: &[Finding]) {
         for reason in reasons {
-            anstream::eprintln!("{}", human::render_finding(reason, self.name));
+            print_to_standard_error(&(human::render_finding(reason, self.name) + "\n"));
         }
     }
 
@@ -109,4 +109,9 @@ impl Output {
         }
         ExitCode::from(status as u8)
     }
+}
+
+/// Unlike `eprint!`, this does not panic if it fails. There is nowhere left to say so.
+fn print_to_standard_error(text: &str) {
+    let _ = anstream::stderr().write_all(text.as_bytes());
 }

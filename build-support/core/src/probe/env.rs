@@ -168,8 +168,14 @@ impl Env {
 
     /// The folder that a setting names. It need not exist yet, but no file may be in the way of
     /// creating it.
+    ///
+    /// A relative path starts from the folder where the command was typed, so that all of a
+    /// workspace's build scripts mean the same folder.
     pub fn folder_to_make(&self, setting: &Setting) -> Result<PathBuf, Finding> {
-        let folder = self.path(&setting.value);
+        let folder = match self.untracked("PWD").map(Path::new) {
+            Some(shell) if shell.is_absolute() => self.with(&[], shell).path(&setting.value),
+            _ => self.path(&setting.value),
+        };
         match folder
             .ancestors()
             .find(|ancestor| ancestor.exists())
@@ -372,5 +378,16 @@ mod tests {
         std::fs::create_dir(shell.path().join("cuda")).unwrap();
         let env = env(&[("PWD", shell.path().to_str().unwrap())]);
         assert_eq!(env.path("cuda"), shell.path().join("cuda"));
+    }
+
+    #[test]
+    fn a_relative_folder_to_make_starts_from_the_shells_folder() {
+        let setting = Setting::of_variable("A", "cache");
+        let folder = |vars| env(vars).folder_to_make(&setting).unwrap();
+        assert_eq!(
+            folder(&[("PWD", "/workspace")]),
+            Path::new("/workspace/cache")
+        );
+        assert_eq!(folder(&[]), Path::new("/package/cache"));
     }
 }
