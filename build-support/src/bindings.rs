@@ -105,7 +105,7 @@ fn generate(
     for header in &build.headers {
         let path = package.folder.join(header);
         env.watch(Watch::File(path.clone()));
-        let Some(path) = path.to_str().filter(|_| path.is_file()) else {
+        let (Some(path), true) = (path.to_str(), path.is_file()) else {
             let setting = Setting::of_call("bindings", header.to_string_lossy());
             return Err(setting.refuse(Code::InvalidSetting, "there is no such file"));
         };

@@ -25,18 +25,20 @@ fn with_underscores(text: &str) -> String {
 /// `ROI_ALIGN` for `roi-align`, and `_2D` for `2d`.
 pub fn constant(text: &str) -> String {
     let name = with_underscores(text).to_ascii_uppercase();
-    match name.starts_with(|c: char| c.is_ascii_alphabetic()) {
-        true => name,
-        false => format!("_{name}"),
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        name
+    } else {
+        format!("_{name}")
     }
 }
 
 /// The Rust module that goes with a constant. It must not hide the crate that checked launches use.
 pub fn module(constant: &str) -> String {
     let name = constant.to_ascii_lowercase();
-    match is_keyword(&name) || name == "cudarc" {
-        true => name + "_",
-        false => name,
+    if is_keyword(&name) || name == "cudarc" {
+        name + "_"
+    } else {
+        name
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use cudalock_core::model::{CommandName, Finding, Level};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -13,18 +14,19 @@ use crate::paths::relative_to_cwd;
 
 const SCHEMA: &str = "https://json.schemastore.org/sarif-2.1.0.json";
 
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+
 /// A relative reference for a file below the working folder, and otherwise a `file:` URI.
 fn uri(path: &Path) -> String {
     let path = relative_to_cwd(path);
-    let mut uri = String::from(if path.is_absolute() { "file://" } else { "" });
-    for &byte in path.as_os_str().as_encoded_bytes() {
-        if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-            uri.push(byte.into());
-        } else {
-            uri += &format!("%{byte:02X}");
-        }
-    }
-    uri
+    let scheme = if path.is_absolute() { "file://" } else { "" };
+    let encoded = percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED_IN_PATHS);
+    format!("{scheme}{encoded}")
 }
 
 /// A finding's text without its `level[code]: ` label. Braces and brackets are escaped, because

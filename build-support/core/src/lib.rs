@@ -12,7 +12,7 @@
 //! | [`model`] | Releases, targets, drivers, origins, findings, and the table of CUDA's libraries |
 //! | [`settings`] | Every variable, with its type |
 //! | [`formats`] | Bytes or text in, facts out |
-//! | [`probe`] | Looks at this machine, and writes nothing |
+//! | [`probe`] | Looks at this machine |
 //! | [`rules`] | Facts in, findings out, with no I/O |
 //! | [`select`] | Settings and candidates in, a choice out, with no I/O |
 //! | [`compile`] | Plans, runs nvcc, caches and verifies |

@@ -168,10 +168,12 @@ fn symlink_for_loader(folder: &Path, library: &Library) -> io::Result<Option<Pat
 
 fn symlink_or_copy(target: &Path, link: &Path) -> io::Result<()> {
     let _ = fs::remove_file(link);
-    #[cfg(unix)]
-    let linked = std::os::unix::fs::symlink(target, link);
-    #[cfg(not(unix))]
-    let linked = fs::hard_link(target, link);
+    // Windows lets few users make symbolic links.
+    let linked = if cfg!(windows) {
+        fs::hard_link(target, link)
+    } else {
+        files::symlink(target, link)
+    };
     linked.or_else(|_| fs::copy(target, link).map(drop))
 }
 

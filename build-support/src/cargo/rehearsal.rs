@@ -70,7 +70,11 @@ pub fn rehearse(
         .files
         .extend(linked.iter().map(|file| file.linker.path.clone()));
     if must_repeat || additions.calls_earlier_library {
-        let called = earlier.iter().filter(|_| additions.calls_earlier_library);
+        let called = if additions.calls_earlier_library {
+            &earlier[..]
+        } else {
+            &[]
+        };
         let files = [&library]
             .into_iter()
             .chain(called)

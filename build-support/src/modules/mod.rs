@@ -159,8 +159,9 @@ impl<'a> ModuleSet<'a> {
         for ((source, module), path) in self.sources.iter().zip(modules).zip(paths) {
             let is_one_of_several =
                 module.files.len() > 1 && module.files[0].target.suffix != Suffix::None;
-            needed
-                .extend((source.conditions.is_empty() && !is_one_of_several).then(|| path.clone()));
+            if source.conditions.is_empty() && !is_one_of_several {
+                needed.push(path.clone());
+            }
         }
         if needed.is_empty() && !paths.is_empty() {
             needed.push(self.path(""));

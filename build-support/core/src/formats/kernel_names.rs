@@ -58,10 +58,11 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(symbol: &'a str) -> Option<Self> {
+        if symbol.len() >= LONGEST {
+            return None;
+        }
         Some(Self {
-            rest: symbol
-                .strip_prefix("_Z")
-                .filter(|_| symbol.len() < LONGEST)?,
+            rest: symbol.strip_prefix("_Z")?,
             substitutions: Vec::new(),
             arguments: Vec::new(),
             template: None,
@@ -137,9 +138,10 @@ impl<'a> Reader<'a> {
                     name += part;
                 }
             }
-            let goes_on = match is_nested {
-                true => !self.eat("E"),
-                false => !name.ends_with('>') && self.rest.starts_with('I'),
+            let goes_on = if is_nested {
+                !self.eat("E")
+            } else {
+                !name.ends_with('>') && self.rest.starts_with('I')
             };
             if !goes_on {
                 return Some(name);

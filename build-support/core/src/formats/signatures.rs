@@ -28,8 +28,10 @@ pub fn of_ptx(ptx: &[u8]) -> Vec<Signature> {
         let (name, rest) = head.split_once('(').unwrap_or((&head, ")"));
         let (list, directives) = rest.split_once(')').unwrap_or((rest, ""));
         // A semicolon ends a declaration whose definition comes later.
-        let is_declaration = name.contains(';') || directives.trim_start().starts_with(';');
-        let Some(symbol) = name.split_whitespace().next().filter(|_| !is_declaration) else {
+        if name.contains(';') || directives.trim_start().starts_with(';') {
+            continue;
+        }
+        let Some(symbol) = name.split_whitespace().next() else {
             continue;
         };
         let parameters = list.split(',').map(str::trim).filter(|one| !one.is_empty());

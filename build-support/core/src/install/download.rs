@@ -1,42 +1,25 @@
 //! Having an installer download one library's package, with none of its dependencies, so that
 //! nothing that is already kept is downloaded again.
 
-use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Progress;
+use super::fetch::AttemptError;
 use super::installers::{Installer, Order};
+use crate::model::Release;
 use crate::model::libraries::{LibraryPackage, Pin};
-use crate::model::{Release, ToolError};
 use crate::probe::{Env, files};
 
 /// Where wheels and conda's packages keep `include` and `lib`.
 const LAYOUTS: [&str; 4] = ["nvidia/*", "cutlass_library/source", "targets/*", ""];
 
 /// One installer's try, which writes only below `scratch`.
-pub struct Attempt<'a> {
+pub(super) struct Attempt<'a> {
     pub env: &'a Env,
     pub installer: &'a Installer,
     pub scratch: &'a Path,
     pub progress: Progress,
-}
-
-/// Why an installer gave no package. It displays as the end of a sentence about the installer.
-pub enum DownloadError {
-    Installer(ToolError),
-    NotOffered,
-    NoHeader(&'static str),
-}
-
-impl fmt::Display for DownloadError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Installer(error) => error.fmt(f),
-            Self::NotOffered => f.write_str("has no such package for this release"),
-            Self::NoHeader(header) => write!(f, "succeeded, but there is no `{header}`"),
-        }
-    }
 }
 
 impl Attempt<'_> {
@@ -47,7 +30,7 @@ impl Attempt<'_> {
         release: Release,
         package: &LibraryPackage,
         printed: &mut String,
-    ) -> Result<PathBuf, DownloadError> {
+    ) -> Result<PathBuf, AttemptError> {
         let wheel = package.wheel(release.major());
         let packages = match (self.installer, package.pin) {
             (Installer::Conda(_), _) => Order::conda_packages(package.conda, release),
@@ -60,7 +43,7 @@ impl Attempt<'_> {
         let root = files::glob_all(&prefix, &LAYOUTS)
             .into_iter()
             .find(|root| root.join("include").join(header).exists())
-            .ok_or(DownloadError::NoHeader(header))?;
+            .ok_or(AttemptError::NoHeader(header))?;
         // These hold the version and the licence.
         for notice in files::glob_all(&prefix, &["*.dist-info", "LICENSE*"]) {
             let _ = fs::rename(&notice, root.join(files::name(&notice)));
@@ -75,13 +58,13 @@ impl Attempt<'_> {
         release: Release,
         name: &str,
         printed: &mut String,
-    ) -> Result<String, DownloadError> {
+    ) -> Result<String, AttemptError> {
         let wheel = vec![format!("cuda-toolkit=={release}.*")];
         let prefix = self.install("pins", wheel, Progress::Hidden, printed)?;
         files::glob(&prefix, "cuda_toolkit-*/METADATA")
             .iter()
             .find_map(|path| requirement(&fs::read_to_string(path).ok()?, name))
-            .ok_or(DownloadError::NotOffered)
+            .ok_or(AttemptError::NotOffered)
     }
 
     fn install(
@@ -90,19 +73,19 @@ impl Attempt<'_> {
         packages: Vec<String>,
         progress: Progress,
         printed: &mut String,
-    ) -> Result<PathBuf, DownloadError> {
+    ) -> Result<PathBuf, AttemptError> {
         let prefix = self.scratch.join(folder);
         let order = Order {
             packages,
             with_dependencies: false,
         };
         // pip unpacks in the temporary folder, which may be too small, and is not tidied after a kill.
-        fs::create_dir_all(self.scratch).map_err(|error| DownloadError::Installer(error.into()))?;
+        fs::create_dir_all(self.scratch).map_err(|error| AttemptError::Installer(error.into()))?;
         let temporary = [("TMPDIR", self.scratch.as_os_str())];
         let env = &self.env.with(&temporary, self.env.cwd());
         self.installer
             .run(env, &prefix, &order, progress, printed)
-            .map_err(DownloadError::Installer)?;
+            .map_err(AttemptError::Installer)?;
         Ok(prefix)
     }
 }

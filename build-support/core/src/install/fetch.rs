@@ -1,12 +1,13 @@
 //! Fetching one toolkit, so that it appears whole or not at all.
 
 use std::fmt;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use super::lock::lock;
-use super::{Progress, installers, marker};
+use super::Progress;
+use super::installers::{self, Installer};
+use crate::formats::fields::Writer;
 use crate::model::known::{self, OLDEST_FETCHABLE};
 use crate::model::{Code, Finding, Platform, Rejection, Release, ToolError, ToolkitOrigin, text};
 use crate::probe::nvcc_search::{self, FoundNvcc};
@@ -44,44 +45,90 @@ pub fn fetch(env: &Env, release: Release, progress: Progress) -> Result<PathBuf,
         folder.display()
     ));
     progress.say(LICENCE);
-    let mut failure = Finding::error(
-        Code::InstallFailed,
-        format!("could not fetch CUDA {release}"),
-    );
+    let attempt = &|installer: &Installer, prefix: &Path, output: &mut String| {
+        progress.say(&format!("running {installer}"));
+        installer
+            .install_toolkit(env, prefix, release, progress, output)
+            .map_err(AttemptError::Installer)?;
+        installed_nvcc(env, prefix, release, timeout)
+    };
+    // A conda environment cannot be moved, so an attempt's folder is also its final place.
+    let (_, nvcc) = try_each(
+        &installers,
+        &format!("CUDA {release}"),
+        &folder,
+        "set",
+        attempt,
+    )
+    .map_err(|failure| {
+        failure
+            .help(
+                "check the network, or the installer's mirror and proxy settings, and run it again",
+            )
+            .help(name_own_nvcc().after("or use a toolkit that you have: "))
+    })?;
+    write_marker(&folder, &nvcc).map_err(unwritable)?;
+    Ok(nvcc)
+}
+
+/// Marks the toolkit in `folder` as finished.
+fn write_marker(folder: &Path, nvcc: &Path) -> anyhow::Result<()> {
+    let mut text = Writer::new(fetched::FORMAT);
+    text.put("nvcc", nvcc.strip_prefix(folder)?.display());
+    let temporary = folder.join("toolkit.new");
+    fs::write(&temporary, text.finish())?;
+    Ok(fs::rename(temporary, folder.join(fetched::MARKER))?)
+}
+
+/// Locks `folder`, waiting for any other process that is fetching `what` into it.
+pub(super) fn lock(folder: &Path, what: &str, progress: Progress) -> anyhow::Result<Option<File>> {
+    let say = || {
+        progress.say(&format!(
+            "waiting for another process that is fetching {what}"
+        ))
+    };
+    let path = folder.join("lock");
+    match files::lock(&path, &say) {
+        Ok(file) => Ok(Some(file)),
+        // Some file systems have no locks, and a fetch is still worth trying there.
+        Err(_) if File::create(&path).is_ok() => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Has one installer fill a folder, and gives the path that is wanted of it. The string receives what the
+/// installer said, unless that was shown.
+type Fill<'a> = dyn Fn(&Installer, &Path, &mut String) -> Result<PathBuf, AttemptError> + 'a;
+
+/// Tries each installer until one fetches `title`, and returns its folder and what `fill` gave.
+///
+/// Each attempt gets a new folder, `<parent>/<stem>-*`. An installer that outlived an interrupted run
+/// then writes only to a folder that is never used.
+pub(super) fn try_each(
+    installers: &[Installer],
+    title: &str,
+    parent: &Path,
+    stem: &str,
+    fill: &Fill,
+) -> Result<(PathBuf, PathBuf), Finding> {
+    let mut failure = Finding::error(Code::InstallFailed, format!("could not fetch {title}"));
     for installer in installers {
-        // A conda environment cannot be moved, so each attempt installs into a new folder that is
-        // also its final place. An installer that outlived an interrupted run then writes only to a
-        // folder that is never used.
-        for old in files::glob(&folder, "set-*") {
+        for old in files::glob(parent, &format!("{stem}-*")) {
             let _ = fs::remove_dir_all(old);
         }
-        let now = SystemTime::now()
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default();
-        let prefix = folder.join(format!("set-{:x}", now.as_millis()));
-        progress.say(&format!("running {installer}"));
+        let folder = parent.join(format!("{stem}-{}", files::unique_name()));
         let mut output = String::new();
-        let installed = installer
-            .install_toolkit(env, &prefix, release, progress, &mut output)
-            .map_err(AttemptError::Installer)
-            .and_then(|()| installed_nvcc(env, &prefix, release, timeout));
-        match installed {
-            Ok(nvcc) => {
-                return marker::publish(&folder, &nvcc)
-                    .map(|()| nvcc)
-                    .map_err(unwritable);
-            }
-            Err(reason) => {
-                failure = failure
-                    .note(format!("{installer} {reason}"))
-                    .quoting(&output)
-            }
+        match fill(installer, &folder, &mut output) {
+            Ok(wanted) => return Ok((folder, wanted)),
+            Err(reason) => failure = failure.note(format!("{installer} {reason}")),
         }
-        let _ = fs::remove_dir_all(prefix);
+        // The best installer's complaint says the most.
+        if failure.output().is_none() {
+            failure = failure.quoting(&output);
+        }
+        let _ = fs::remove_dir_all(folder);
     }
-    Err(failure
-        .help("check the network, or the installer's mirror and proxy settings, and run it again")
-        .help(name_own_nvcc().after("or use a toolkit that you have: ")))
+    Err(failure)
 }
 
 /// Accepts a known release that can be fetched, and any release newer than the tables.
@@ -115,9 +162,11 @@ pub(super) fn unwritable(folder: &Path, error: &anyhow::Error) -> Finding {
     .help("set `CUDALOCK_HOME` to a folder that you can write to, with 1 GB free")
 }
 
-/// Why an installer gave no toolkit. It displays as the end of a sentence about the installer.
-enum AttemptError {
+/// Why an installer gave nothing of use. It displays as the end of a sentence about the installer.
+pub(super) enum AttemptError {
     Installer(ToolError),
+    NotOffered,
+    NoHeader(&'static str),
     NoNvcc(PathBuf),
     Unusable(Rejection),
     OtherRelease(Release),
@@ -127,6 +176,8 @@ impl fmt::Display for AttemptError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Installer(error) => error.fmt(f),
+            Self::NotOffered => f.write_str("has no such package for this release"),
+            Self::NoHeader(header) => write!(f, "succeeded, but there is no `{header}`"),
             Self::NoNvcc(prefix) => write!(
                 f,
                 "succeeded, but there is no {}",
@@ -180,5 +231,22 @@ fn verify_toolkit(
     match mixed_toolkit(&toolkit) {
         Some(_) => Err(AttemptError::Unusable(Rejection::MixedParts)),
         None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_of_the_marker_is_read_and_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let nvcc = folder.path().join("1/bin/nvcc");
+        write_marker(folder.path(), &nvcc).unwrap();
+        assert_eq!(
+            fs::read_to_string(folder.path().join("toolkit")).unwrap(),
+            "format=1\nnvcc=1/bin/nvcc\n"
+        );
+        assert_eq!(fetched::nvcc_in(folder.path()).unwrap(), nvcc);
     }
 }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::installers::{self, Installer};
-use super::lock::lock;
 use super::{LICENCE, Progress, download, fetch};
 use crate::formats::fields::Writer;
 use crate::model::known::OLDEST_FETCHABLE;
@@ -22,8 +21,11 @@ pub use store::fetched;
 pub fn parse_names(list: &str) -> Result<Vec<&'static str>, Finding> {
     let mut names = Vec::new();
     for typed in text::items(list) {
-        let name = package_for(typed)?.map(|package| package.name);
-        names.extend(name.filter(|name| !names.contains(name)));
+        if let Some(package) = package_for(typed)?
+            && !names.contains(&package.name)
+        {
+            names.push(package.name);
+        }
     }
     Ok(names)
 }
@@ -138,7 +140,7 @@ impl PackageFetch<'_> {
         let unwritable = |error| fetch::unwritable(group, &error);
 
         // Check again under the lock, since another process may have fetched it in the meantime.
-        let _lock = lock(group, "libraries", progress).map_err(unwritable)?;
+        let _lock = fetch::lock(group, "libraries", progress).map_err(unwritable)?;
         match store::check_whole(&folder) {
             Ok(()) => return Ok(()),
             Err(reason) if folder.exists() => {
@@ -150,40 +152,26 @@ impl PackageFetch<'_> {
         progress.say(&format!("fetching {title} into {}", folder.display()));
         progress.say(licence(package));
 
-        let mut failure = Finding::error(Code::InstallFailed, format!("could not fetch {title}"));
-        for installer in installers {
-            for interrupted in files::glob(group, "partial-*") {
-                let _ = fs::remove_dir_all(interrupted);
-            }
-            // An installer that outlived an interrupted run writes only to a folder that is never used.
-            let scratch = group.join(format!("partial-{}", files::unique_name()));
-            let mut output = String::new();
+        let download = &|installer: &Installer, scratch: &Path, output: &mut String| {
             let attempt = download::Attempt {
                 env,
                 installer,
-                scratch: &scratch,
+                scratch,
                 progress,
             };
-            let published = attempt
-                .download(release, package, &mut output)
-                .map(|root| self.publish(&root, &folder, &scratch));
-            let _ = fs::remove_dir_all(&scratch);
-            match published {
-                Ok(result) => return result.map_err(unwritable),
-                Err(reason) => {
-                    failure = failure.note(format!("{installer} {reason}"));
-                    // The best installer's complaint says the most.
-                    if failure.output().is_none() {
-                        failure = failure.quoting(&output);
-                    }
-                }
-            }
-        }
-        Err(failure.help(format!(
-            "check the network, the installer's mirror and proxy settings, and the free space in {}, and run it again",
-            self.home.display()
-        ))
-        .help("if the installer offers no such version, install another yourself, and add its folder to `LIBRARY_PATH`"))
+            attempt.download(release, package, output)
+        };
+        let (scratch, root) = fetch::try_each(installers, &title, group, "partial", download).map_err(|failure| {
+            failure
+                .help(format!(
+                    "check the network, the installer's mirror and proxy settings, and the free space in {}, and run it again",
+                    self.home.display()
+                ))
+                .help("if the installer offers no such version, install another yourself, and add its folder to `LIBRARY_PATH`")
+        })?;
+        let published = self.publish(&root, &folder, &scratch);
+        let _ = fs::remove_dir_all(&scratch);
+        published.map_err(unwritable)
     }
 
     /// Completes the package in `root`, and then moves it to `folder` in one step.
@@ -198,8 +186,9 @@ impl PackageFetch<'_> {
                 marker.put("file", file.strip_prefix(root)?.display());
             }
         }
-        #[cfg(unix)]
-        self.link_needed_libraries(&root.join("lib"))?;
+        if cfg!(unix) {
+            self.link_needed_libraries(&root.join("lib"))?;
+        }
         fs::write(root.join(MARKER), marker.finish())?;
         if folder.exists() {
             fs::rename(folder, scratch.join("damaged"))?;
@@ -208,7 +197,6 @@ impl PackageFetch<'_> {
     }
 
     /// NVIDIA's libraries look for one another in their own folder, `$ORIGIN`.
-    #[cfg(unix)]
     fn link_needed_libraries(&self, lib: &Path) -> Result<()> {
         for name in self.package.needs {
             let needed = libraries::package_of(name).context("the table lacks a package")?;
@@ -218,7 +206,7 @@ impl PackageFetch<'_> {
             ) {
                 let (file_name, link) = (files::name(&file), lib.join(files::name(&file)));
                 if link.symlink_metadata().is_err() {
-                    std::os::unix::fs::symlink(format!("../../{name}/lib/{file_name}"), link)?;
+                    files::symlink(format!("../../{name}/lib/{file_name}").as_ref(), &link)?;
                 }
             }
         }

@@ -5,8 +5,6 @@ mod fetch;
 pub mod home;
 mod installers;
 pub mod libraries;
-mod lock;
-mod marker;
 mod progress;
 
 pub use fetch::{LICENCE, fetch};

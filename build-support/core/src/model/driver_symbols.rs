@@ -9,9 +9,10 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| Table::read(include_str!("drive
 
 fn span(symbol: &str) -> Option<Span> {
     // Most builds call no function of the driver's, and so never read the table.
-    let rest = symbol.strip_prefix("cu")?;
-    rest.starts_with(char::is_uppercase)
-        .then(|| TABLE.span(symbol))?
+    if !symbol.strip_prefix("cu")?.starts_with(char::is_uppercase) {
+        return None;
+    }
+    TABLE.span(symbol)
 }
 
 /// Whether a known driver exports `symbol`. A user's own `cuSomething` is not the driver's.

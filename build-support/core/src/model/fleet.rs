@@ -126,8 +126,10 @@ impl Fleet {
     /// The forward-compatibility library, if it is what keeps the driver from starting.
     pub fn compat_at_fault(&self) -> Option<&Substitute> {
         use DriverFault::{CompatRefused, Mismatch, OlderCompat};
-        let is_cause = matches!(self.fault, Some(Mismatch | CompatRefused | OlderCompat));
-        self.compat.as_ref().filter(|_| is_cause)
+        match self.fault {
+            Some(Mismatch | CompatRefused | OlderCompat) => self.compat.as_ref(),
+            _ => None,
+        }
     }
 }
 

@@ -64,10 +64,10 @@ pub const JETPACK: Known = row(12, 6, (8, 5), Some((540, 4)));
 
 /// The newest toolkit that a driver which reports `cuda` supports in full.
 pub fn toolkit_for(cuda: Release) -> Release {
-    let newest = releases().rfind(|&release| release <= cuda);
-    newest
-        .filter(|_| cuda == DRIVER_ONLY.release)
-        .unwrap_or(cuda)
+    if cuda != DRIVER_ONLY.release {
+        return cuda;
+    }
+    releases().rfind(|&release| release <= cuda).unwrap_or(cuda)
 }
 
 /// The oldest release whose nvcc is packaged for use without root.
@@ -111,12 +111,12 @@ pub fn targets_with_gpu(gpu: Capability, targets: &Targets) -> (Targets, Vec<Rel
             continue;
         }
         common_releases = arch_releases;
-        combined
-            .sass
-            .extend(targets.sass.contains(&arch).then_some(arch));
-        combined
-            .ptx
-            .extend(targets.ptx.contains(&arch).then_some(arch));
+        if targets.sass.contains(&arch) {
+            combined.sass.insert(arch);
+        }
+        if targets.ptx.contains(&arch) {
+            combined.ptx.insert(arch);
+        }
     }
     (combined, common_releases)
 }

@@ -62,13 +62,11 @@ impl Policy {
 
     /// The finding at its final level, or nothing if it is allowed.
     pub fn apply(&self, finding: Finding) -> Option<Finding> {
-        let for_all_warnings = self.warnings.filter(|_| finding.level() == Level::Warning);
-        match self
-            .codes
-            .get(&finding.kind())
-            .copied()
-            .or(for_all_warnings)
-        {
+        let mut action = self.codes.get(&finding.kind()).copied();
+        if action.is_none() && finding.level() == Level::Warning {
+            action = self.warnings;
+        }
+        match action {
             Some(Action::Allow) => None,
             Some(Action::Deny) if finding.level() != Level::Error => Some(
                 finding

@@ -52,7 +52,9 @@ impl Targets {
     pub fn virtuals_of(&self, real: Arch) -> Vec<Arch> {
         let mut virtuals = Vec::new();
         for &(made, from) in &self.made_from {
-            virtuals.extend((made == real).then_some(from));
+            if made == real {
+                virtuals.push(from);
+            }
         }
         if virtuals.is_empty() && self.sass.contains(&real) {
             virtuals.push(real);
@@ -273,7 +275,8 @@ impl TargetList {
             return Some(());
         }
         let arch = Arch::parse(name)?;
-        match from.filter(|_| name.starts_with("sm_")) {
+        let from = if name.starts_with("sm_") { from } else { None };
+        match from {
             _ if !sass => {}
             // nvcc makes `sm_103f` of `arch=compute_100f,code=sm_103`.
             Some(from) if from.suffix == Suffix::Family && from.ptx_runs_on(arch.capability) => {

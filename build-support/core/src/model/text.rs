@@ -23,9 +23,10 @@ pub fn items(text: &str) -> impl Iterator<Item = &str> {
 
 /// Parses ASCII digits alone; `str::parse` would also take a sign.
 pub fn number(text: &str) -> Option<u32> {
-    text.bytes()
-        .all(|byte| byte.is_ascii_digit())
-        .then(|| text.parse().ok())?
+    if !text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    text.parse().ok()
 }
 
 /// The number that `text` starts with.

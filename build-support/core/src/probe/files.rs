@@ -1,6 +1,7 @@
-//! File system helpers: listings, glob patterns, and fingerprints of files.
+//! File system helpers: listings, glob patterns, fingerprints of files, links and locks.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -69,7 +70,10 @@ pub fn glob(base: &Path, pattern: &str) -> Vec<PathBuf> {
                 };
                 next.extend(list(&folder).into_iter().filter(wanted));
             } else {
-                next.extend(Some(folder.join(part)).filter(|path| path.exists()));
+                let path = folder.join(part);
+                if path.exists() {
+                    next.push(path);
+                }
             }
         }
         found = next;
@@ -144,6 +148,29 @@ pub fn identity(path: &Path) -> String {
         (metadata.len(), modified.unwrap_or_default())
     });
     format!("{} {stat:?}\n", real(path).display())
+}
+
+/// Makes `link` a symbolic link to `target`.
+pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(target, link);
+    #[cfg(windows)]
+    return std::os::windows::fs::symlink_file(target, link);
+}
+
+/// Creates the file at `path` and its folder, and locks it. If another process has the lock, this calls
+/// `before_waiting`. The lock lasts until the result is dropped, or its process ends.
+pub fn lock(path: &Path, before_waiting: &dyn Fn()) -> io::Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let file = File::create(path)?;
+    match file.try_lock() {
+        Err(fs::TryLockError::WouldBlock) => {
+            before_waiting();
+            file.lock()?;
+        }
+        result => result?,
+    }
+    Ok(file)
 }
 
 #[cfg(test)]

@@ -38,7 +38,9 @@ pub fn open(env: &Env, name: &str, path: &Path, origin: LibraryOrigin) -> Result
         read_shared(&mut library, bytes).context("is not a whole shared library")?;
     } else if bytes.starts_with(b"MZ") {
         library.exports = windows::exports(&bytes).context("is not a whole 64-bit DLL")?;
-        library.release = windows::runtime_release(&bytes).filter(|_| name == RUNTIME);
+        if name == RUNTIME {
+            library.release = windows::runtime_release(&bytes);
+        }
     } else {
         bail!("is not a library");
     }

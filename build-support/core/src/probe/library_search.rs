@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Env, fetched, files, library};
 use crate::formats::flags::words;
-use crate::model::libraries::{self, DRIVER, Pin, base_name};
+use crate::model::libraries::{self, DRIVER, base_name};
 use crate::model::{Library, LibraryOrigin, NoLibrary, Platform, Toolkit};
 
 /// The variables whose flags reach the linker when nvcc links. Nix's compiler wrappers add the last
@@ -67,12 +67,12 @@ impl LibrarySearch<'_> {
     /// before its other folders.
     fn preferred_folders(&self, name: &str) -> Vec<(PathBuf, LibraryOrigin)> {
         let toolkit_folders = &self.toolkit.lib_dirs;
-        let stubs = toolkit_folders
-            .iter()
-            .filter(|_| name == DRIVER)
-            .map(|folder| folder.join("stubs"));
+        let mut stubs = Vec::new();
+        if name == DRIVER {
+            stubs.extend(toolkit_folders.iter().map(|folder| folder.join("stubs")));
+        }
         with_origin(self.beside_runtime.to_vec(), LibraryOrigin::BesideRuntime)
-            .chain(with_origin(stubs.collect(), LibraryOrigin::ToolkitStub))
+            .chain(with_origin(stubs, LibraryOrigin::ToolkitStub))
             .chain(with_origin(toolkit_folders.clone(), LibraryOrigin::Toolkit))
             .chain(self.fetched_folders(name, true))
             .collect()
@@ -81,12 +81,15 @@ impl LibrarySearch<'_> {
     /// The folders of the fetched package that has `name`. One that `is_of_toolkit` completes the
     /// toolkit. Any other, such as cuDNN, gives way to every copy that the user installed.
     fn fetched_folders(&self, name: &str, is_of_toolkit: bool) -> Vec<(PathBuf, LibraryOrigin)> {
-        let folders = libraries::package_to_link(name)
-            .filter(|package| (package.pin == Pin::Toolkit) == is_of_toolkit)
-            .filter(|_| !self.platform.is_cross())
-            .and_then(|package| fetched::libraries::find(self.env, self.toolkit.release, package))
-            .map(|folder| files::glob_all(&folder, &["lib/x64", "lib"]));
-        with_origin(folders.unwrap_or_default(), LibraryOrigin::Fetched).collect()
+        if !self.platform.is_cross()
+            && let Some(package) = libraries::package_to_link(name)
+            && package.is_separate() != is_of_toolkit
+            && let Some(folder) = fetched::libraries::find(self.env, self.toolkit.release, package)
+        {
+            let folders = files::glob_all(&folder, &["lib/x64", "lib"]);
+            return with_origin(folders, LibraryOrigin::Fetched).collect();
+        }
+        Vec::new()
     }
 
     /// The folders that may hold a library that the toolkit lacks.
@@ -115,9 +118,10 @@ impl LibrarySearch<'_> {
             let flags = env.raw(variable).unwrap_or_default().to_string_lossy();
             for folder in library_folders(&flags) {
                 let folder = env.cwd().join(folder);
-                let stubs = (name == DRIVER).then(|| folder.join("stubs"));
-                let folders = stubs.into_iter().chain([folder]).collect();
-                places.extend(with_origin(folders, LibraryOrigin::SearchPath(variable)));
+                if name == DRIVER {
+                    places.push((folder.join("stubs"), LibraryOrigin::SearchPath(variable)));
+                }
+                places.push((folder, LibraryOrigin::SearchPath(variable)));
             }
         }
 

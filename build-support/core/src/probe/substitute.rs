@@ -18,10 +18,9 @@ fn is_in_folder(path: &Path, image: &Image, has_name: impl Fn(&str) -> bool) -> 
         .filter_map(Path::parent);
     folders.into_iter().any(|folder| {
         // NVIDIA's container toolkit adds one level: `compat/lib.real`.
-        let above = folder
-            .parent()
-            .filter(|_| files::name(folder).starts_with("lib"));
-        has_name(files::name(folder)) || above.is_some_and(|above| has_name(files::name(above)))
+        let name = files::name(folder);
+        let above = folder.parent().map_or("", files::name);
+        has_name(name) || (name.starts_with("lib") && has_name(above))
     })
 }
 
@@ -41,8 +40,8 @@ fn compat_version(real_path: &Path) -> Option<Driver> {
         (is_of_driver && !driver.is_unnumbered()).then_some(driver)
     };
     version_of(real_path).or_else(|| {
-        let entries = real_path.parent()?.read_dir().ok()?.flatten();
-        let mut versions = entries.filter_map(|entry| version_of(&entry.path()));
+        let beside = files::list(real_path.parent()?);
+        let mut versions = beside.iter().filter_map(|path| version_of(path));
         let first = versions.next()?;
         versions.all(|other| other == first).then_some(first)
     })

@@ -45,21 +45,29 @@ pub fn find(
             Err(reason) => matches!(reason, NoLibrary::NotFound { .. }),
         };
         // An installer fetches for the machine that it runs on.
-        let package = package_to_link(name)
-            .filter(|_| !platform.is_cross() && !is_dropped_nvtx(name, toolkit.release));
-        if let Some(package) = package.filter(|_| is_lacking && may_fetch)
+        let package = if platform.is_cross() || is_dropped_nvtx(name, toolkit.release) {
+            None
+        } else {
+            package_to_link(name)
+        };
+        if is_lacking
+            && may_fetch
+            && let Some(package) = package
             && on_demand::fetch(env, toolkit.release, package, findings)?
         {
             found = search.find(name, shared);
         }
         found.or_else(|reason| {
-            let wants_stub = name == DRIVER && matches!(reason, NoLibrary::NotFound { .. });
-            let stub = host_compiler
-                .filter(|_| wants_stub)
-                .and_then(|compiler| generated_stub(context, settings, toolkit, compiler));
-            stub.ok_or_else(|| {
-                rules::library_not_found_or_fetched(toolkit, name, shared, reason, package)
-            })
+            if name == DRIVER
+                && matches!(reason, NoLibrary::NotFound { .. })
+                && let Some(compiler) = host_compiler
+                && let Some(stub) = generated_stub(context, settings, toolkit, compiler)
+            {
+                return Ok(stub);
+            }
+            Err(rules::library_not_found_or_fetched(
+                toolkit, name, shared, reason, package,
+            ))
         })
     };
 
@@ -151,7 +159,10 @@ fn generated_stub(
     toolkit: &Toolkit,
     compiler: &HostCompiler,
 ) -> Option<Library> {
-    let out_dir = context.out_dir.filter(|_| !context.platform.is_windows())?;
+    if context.platform.is_windows() {
+        return None;
+    }
+    let out_dir = context.out_dir?;
     let path = driver_stub::make(context.env, toolkit, compiler, out_dir, settings.timeout)?;
     library::open(context.env, DRIVER, &path, LibraryOrigin::GeneratedStub).ok()
 }
@@ -171,22 +182,30 @@ fn library_for_loader(
     } = *context;
     let is_driver = linked.name == DRIVER;
     let runs_elsewhere = platform.is_cross() || (is_driver && settings.is_portable());
-    let soname = linked.soname.as_deref().filter(|_| !runs_elsewhere)?;
+    if runs_elsewhere {
+        return None;
+    }
+    let soname = linked.soname.as_deref()?;
     let found = if platform.is_windows() {
         dll::search(env, soname, build_folder)
     } else {
         loader::for_new_program(env, soname, platform.cpu()?, build_folder).map(|hit| {
             // A substitute for the driver is reported elsewhere, whether or not the driver is
             // linked.
-            let stub = substitute::identify(soname, &hit).filter(|_| !is_driver);
-            findings.add(
-                stub.and_then(|stub| substitute_in_fleet(Subject::Build, &stub, &Fleet::default())),
-            );
+            if !is_driver && let Some(stub) = substitute::identify(soname, &hit) {
+                findings.add(substitute_in_fleet(
+                    Subject::Build,
+                    &stub,
+                    &Fleet::default(),
+                ));
+            }
             (hit.place.path, LibraryOrigin::Loader(hit.place.step))
         })
     };
     let Some((path, origin)) = found else {
-        findings.add((!is_driver).then(|| rules::not_on_loader_path(linked, soname)));
+        if !is_driver {
+            findings.add([rules::not_on_loader_path(linked, soname)]);
+        }
         return None;
     };
     let opened = library::open(env, &linked.name, &path, origin.clone()).inspect_err(|reason| {

@@ -102,7 +102,7 @@ pub fn resolve(
         )]);
     }
 
-    let Some(host_compiler) = host_compiler.filter(|_| !targets.is_empty()) else {
+    let (Some(host_compiler), false) = (host_compiler, targets.is_empty()) else {
         findings.stop_if_errors()?;
         return Err(no_target_left().into());
     };
@@ -189,10 +189,10 @@ fn rename_targets(settings: &mut Settings, toolkit: &Toolkit, findings: &mut Fin
 /// The stub or forward-compatibility library that the loader would load in place of the driver, if
 /// any. This matters in every build, because even a static runtime opens the driver's library.
 fn driver_substitute(context: &Context) -> Option<Substitute> {
-    let cpu = context
-        .platform
-        .cpu()
-        .filter(|_| !context.platform.is_windows())?;
+    if context.platform.is_windows() {
+        return None;
+    }
+    let cpu = context.platform.cpu()?;
     // The search changes nothing that is built, so its inputs are no reason to build again.
     let env = context.env.untracked_copy();
     let hit = loader::for_new_program(&env, DRIVER_SONAME, cpu, context.build_folder)?;
@@ -214,6 +214,10 @@ fn toolkit_needs(
             Some(requested) if !requested.list.native => requested.list.targets.archs().collect(),
             _ => fleet.gpus.iter().map(|gpu| gpu.capability.into()).collect(),
         },
-        glibc: glibc::version().filter(|_| !context.platform.is_cross()),
+        glibc: if context.platform.is_cross() {
+            None
+        } else {
+            glibc::version()
+        },
     }
 }

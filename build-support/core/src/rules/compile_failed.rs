@@ -125,8 +125,8 @@ pub fn compile_failed(
             toolkit.release < *fixed && output.contains(&format!("\"{function}"))
         })
         .max_by_key(|(.., fixed)| *fixed);
-    if let Some((function, (major, minor), fixed)) =
-        clash.filter(|_| output_has_any(&["exception specification"]))
+    if output.contains("exception specification")
+        && let Some((function, (major, minor), fixed)) = clash
     {
         return finding
             .note(format!("glibc {major}.{minor} and later declare `{function}` differently from the headers of CUDA {}; your code is not the cause", toolkit.release))

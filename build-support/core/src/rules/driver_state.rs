@@ -116,7 +116,10 @@ fn gpus_newer_than_driver(fleet: &Fleet) -> Option<Finding> {
 /// A warning for a build whose every target is a GPU that came after the named driver.
 pub fn targets_newer_than_driver(targets: &Targets, fleet: &Fleet) -> Option<Finding> {
     let is_own_version = fleet.is_driver_named && fleet.compat.is_none();
-    let driver = fleet.driver.as_ref().filter(|_| is_own_version)?;
+    if !is_own_version {
+        return None;
+    }
+    let driver = fleet.driver.as_ref()?;
     let mut gpus = Vec::new();
     for arch in targets.archs() {
         gpus.push(Gpu {

@@ -242,8 +242,11 @@ fn not_installed_error(
     let base = base_name(name);
     let offered = || libraries::offered().map(|library| library.name);
     let is_known = base == DEVICE_RUNTIME || offered().any(|known| known == base);
-    let is_misspelt = !is_known && package.is_none();
-    let hint = text::suggestion(base, offered().filter(|_| is_misspelt));
+    let hint = if is_known || package.is_some() {
+        text::Suggestion(None)
+    } else {
+        text::suggestion(base, offered())
+    };
     let message = format!(
         "found no {kind} lib{base} for CUDA {}{hint}",
         toolkit.release
@@ -284,15 +287,16 @@ pub fn for_another_machine(library: &Library, platform: &Platform) -> Option<Fin
 }
 
 pub fn shared_in_static_program(library: &Library, platform: &Platform) -> Option<Finding> {
-    (library.shared && platform.crt_static && !platform.is_windows()).then(|| {
-        let message = format!(
-            "`+crt-static` makes a program that can load no shared library, such as {}",
-            library.path.display()
-        );
-        Finding::error(Code::InvalidSetting, message).help(
-            "link the static library, as with `CUDALOCK_CUDART=static`, or drop `+crt-static`",
-        )
-    })
+    if !library.shared || !platform.crt_static || platform.is_windows() {
+        return None;
+    }
+    let message = format!(
+        "`+crt-static` makes a program that can load no shared library, such as {}",
+        library.path.display()
+    );
+    let finding = Finding::error(Code::InvalidSetting, message)
+        .help("link the static library, as with `CUDALOCK_CUDART=static`, or drop `+crt-static`");
+    Some(finding)
 }
 
 /// Says that the loader would not find `library`. This is only a note, since the final crate may
@@ -314,8 +318,10 @@ pub fn not_on_loader_path(library: &Library, soname: &str) -> Finding {
 /// The warning that replaces the note of [`not_on_loader_path`] where Cargo's `build-dir` is apart
 /// from its target folder. `None` for any other finding.
 pub fn not_found_by_cargo_run(note: &Finding) -> Option<Finding> {
-    let is_that_note = note.kind() == Code::LibraryNotFound && note.level() == Level::Note;
-    let library = note.path().filter(|_| is_that_note)?;
+    if note.kind() != Code::LibraryNotFound || note.level() != Level::Note {
+        return None;
+    }
+    let library = note.path()?;
     let message = format!(
         "`cargo run` and `cargo test` will not find {} unless the program has a run-time path",
         text::file_name(library)

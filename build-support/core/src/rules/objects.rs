@@ -75,20 +75,22 @@ pub fn not_pic(subject: Subject, path: &Path, has_absolute_addresses: bool) -> O
 
 /// `release-mismatch`, for an object that another tool made with an nvcc of `release`.
 pub fn built_by_other_release(path: &Path, release: Release, toolkit: &Toolkit) -> Option<Finding> {
-    (!release.same_family(toolkit.release)).then(|| {
-        let message = format!(
-            "{} was compiled by CUDA {release}, but this build and its runtime are for CUDA {}",
-            path.display(),
-            toolkit.release
-        );
-        Finding::error(Code::ReleaseMismatch, message)
-            .about(path)
-            .help(format!(
-                "compile it with {}, which `Config::nvcc` gives",
-                toolkit.nvcc.display()
-            ))
-            .help(get_nvcc(release).after(format!("or build with CUDA {release}: ")))
-    })
+    if release.same_family(toolkit.release) {
+        return None;
+    }
+    let message = format!(
+        "{} was compiled by CUDA {release}, but this build and its runtime are for CUDA {}",
+        path.display(),
+        toolkit.release
+    );
+    let finding = Finding::error(Code::ReleaseMismatch, message)
+        .about(path)
+        .help(format!(
+            "compile it with {}, which `Config::nvcc` gives",
+            toolkit.nvcc.display()
+        ))
+        .help(get_nvcc(release).after(format!("or build with CUDA {release}: ")));
+    Some(finding)
 }
 
 /// `missing-device-link`, if any of the symbols that nothing defines for `path` is a device link's.

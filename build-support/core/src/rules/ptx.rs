@@ -112,7 +112,10 @@ fn ptx_dependency<'a>(
         _ => gpus.iter().map(|gpu| gpu.capability).collect(),
     };
     let doubtful_ptx = |gpu: Capability| {
-        let Some(Fit::Ptx(arch)) = code.fit(gpu).filter(|_| code.support.admits(gpu)) else {
+        if !code.support.admits(gpu) {
+            return None;
+        }
+        let Some(Fit::Ptx(arch)) = code.fit(gpu) else {
             return None;
         };
         let ptx = match &code.ptx {

@@ -21,11 +21,13 @@ pub fn unresolved(missing: &BTreeMap<&str, &Path>, library: &Library, consumer: 
         ),
     };
     let notes = missing.iter().map(|(name, source)| {
-        let history = symbols::history(name).filter(|_| library.name == RUNTIME);
-        let history = history
-            .map(|history| format!("; {history}"))
-            .unwrap_or_default();
-        format!("{} needs `{name}`{history}", source.display())
+        let mut note = format!("{} needs `{name}`", source.display());
+        if library.name == RUNTIME
+            && let Some(history) = symbols::history(name)
+        {
+            note += &format!("; {history}");
+        }
+        note
     });
     Finding::error(Code::UnresolvedSymbol, message)
         .about(&library.path)

@@ -29,14 +29,15 @@ pub fn mixed_toolkit(toolkit: &Toolkit) -> Option<Finding> {
     let unreadable_ptx = release_of("cicc")
         .zip(release_of("ptxas"))
         .is_some_and(|(cicc, ptxas)| known::ptx_needs(cicc) > ptxas);
-    (other_major || unreadable_ptx).then(|| {
-        let message = format!(
-            "the toolkit of {} has parts from different CUDA releases",
-            toolkit.nvcc.display()
-        );
-        let finding = Finding::error(Code::MixedToolkit, message).about(&toolkit.nvcc);
-        with_mismatched_parts(finding, toolkit)
-    })
+    if !other_major && !unreadable_ptx {
+        return None;
+    }
+    let message = format!(
+        "the toolkit of {} has parts from different CUDA releases",
+        toolkit.nvcc.display()
+    );
+    let finding = Finding::error(Code::MixedToolkit, message).about(&toolkit.nvcc);
+    Some(with_mismatched_parts(finding, toolkit))
 }
 
 /// Adds to `finding` the parts that differ from nvcc's release, if any, and how to mend that.
@@ -78,24 +79,26 @@ pub fn with_mismatched_parts(finding: Finding, toolkit: &Toolkit) -> Finding {
 
 /// `mixed-toolkit`, where an include folder would put another major's headers ahead of the toolkit's.
 pub fn foreign_headers(toolkit: &Toolkit, headers: &Part, folder: &Path) -> Option<Finding> {
-    (!headers.release.same_family(toolkit.release)).then(|| {
-        let message = format!(
-            "nvcc is CUDA {}, but it would read the headers of CUDA {}",
-            toolkit.release, headers.release
+    if headers.release.same_family(toolkit.release) {
+        return None;
+    }
+    let message = format!(
+        "nvcc is CUDA {}, but it would read the headers of CUDA {}",
+        toolkit.release, headers.release
+    );
+    let finding = Finding::error(Code::MixedToolkit, message)
+        .about(&headers.path)
+        .note(format!("nvcc is {}", toolkit.nvcc.display()))
+        .note(format!(
+            "{} comes before the toolkit's own headers",
+            headers.path.display()
+        ))
+        .help(
+            Remedy::new("remove ")
+                .path(folder)
+                .words(" from `.include()` or the `-I` flags"),
         );
-        Finding::error(Code::MixedToolkit, message)
-            .about(&headers.path)
-            .note(format!("nvcc is {}", toolkit.nvcc.display()))
-            .note(format!(
-                "{} comes before the toolkit's own headers",
-                headers.path.display()
-            ))
-            .help(
-                Remedy::new("remove ")
-                    .path(folder)
-                    .words(" from `.include()` or the `-I` flags"),
-            )
-    })
+    Some(finding)
 }
 
 /// What a build could do about having no toolkit.

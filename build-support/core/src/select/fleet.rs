@@ -20,7 +20,9 @@ pub fn choose(
         fleet.driver_origin = DriverOrigin::Setting(setting);
         fleet.is_driver_named = true;
     } else {
-        fleet.driver = hardware.driver.filter(|_| has_driver);
+        if has_driver {
+            fleet.driver = hardware.driver;
+        }
         fleet.kernel_driver = hardware.kernel_driver;
         fleet.fault = fault;
         fleet.library_asked = hardware.library;

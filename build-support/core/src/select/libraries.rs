@@ -73,9 +73,10 @@ fn push_with_dependencies<'a>(
         shared,
         is_required,
     });
-    let archive = libraries::named(name).filter(|_| !shared);
-    for needed in archive.into_iter().flat_map(|library| library.static_needs) {
-        push_with_dependencies(order, needed, false, false);
+    if !shared && let Some(library) = libraries::named(name) {
+        for needed in library.static_needs {
+            push_with_dependencies(order, needed, false, false);
+        }
     }
 }
 

@@ -283,7 +283,9 @@ impl Chooser<'_> {
             .iter()
             .filter(|arch| arch.suffix != Suffix::Specific)
             .max();
-        if let Some(arch) = newest_major.filter(|_| ptx_of_major).or(newest.copied()) {
+        if ptx_of_major && let Some(arch) = newest_major {
+            self.targets.add_ptx(arch, false);
+        } else if let Some(&arch) = newest {
             self.targets.add_ptx(arch, false);
         }
         for &arch in &chosen {

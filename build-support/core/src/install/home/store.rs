@@ -4,7 +4,7 @@
 //! full, and then the link is replaced in one step. So a home keeps its path when it gains a library,
 //! which matters because CMake's cache and the run paths of programs hold that path.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -107,9 +107,7 @@ impl Version<'_> {
     fn publish(&self, root: &Path) -> Result<()> {
         let relative = Path::new(".versions").join(files::name(root));
         let versions = root.with_file_name(&relative);
-        fs::create_dir_all(&versions)?;
-        let lock = File::create(versions.join("lock"))?;
-        lock.lock().context("cannot lock it")?;
+        let _lock = files::lock(&versions.join("lock"), &|| {})?;
         if self.is_at(root) {
             return Ok(());
         }
@@ -125,7 +123,7 @@ impl Version<'_> {
         let write_and_switch = || -> Result<()> {
             self.write(&folder)?;
             let _ = fs::remove_file(&link);
-            symlink(&relative.join(&name), &link)?;
+            files::symlink(&relative.join(&name), &link)?;
             // Copying a cache can turn the link into a folder.
             if !root.is_symlink() {
                 let _ = fs::remove_dir_all(root);
@@ -140,7 +138,7 @@ impl Version<'_> {
             let path = folder.join(path);
             fs::create_dir_all(path.parent().unwrap_or(folder))?;
             match entry {
-                Entry::Link(target) => symlink(target, &path)?,
+                Entry::Link(target) => files::symlink(target, &path)?,
                 Entry::Text(text) => fs::write(&path, text)?,
                 Entry::Script(text) => write_script(&path, text)?,
                 Entry::GeneratedStub => self.write_stub(&path, &folder.join("scratch"))?,
@@ -161,13 +159,6 @@ impl Version<'_> {
         fs::rename(stub, path)?;
         Ok(fs::remove_dir_all(scratch)?)
     }
-}
-
-fn symlink(target: &Path, link: &Path) -> io::Result<()> {
-    #[cfg(unix)]
-    return std::os::unix::fs::symlink(target, link);
-    #[cfg(windows)]
-    return std::os::windows::fs::symlink_file(target, link);
 }
 
 fn write_script(path: &Path, text: &str) -> io::Result<()> {

@@ -44,7 +44,10 @@ fn positions(list: &str, count: usize, uuids: &str) -> Option<Vec<usize>> {
             }
             // The start of a UUID will do, if only one GPU has it.
             let mut matching = (0..count).filter(|&index| uuids[index].starts_with(entry));
-            matching.next().filter(|_| matching.next().is_none())
+            match (matching.next(), matching.next()) {
+                (only, None) => only,
+                _ => None,
+            }
         } else {
             text::leading_number(entry).map(|index| index as usize)
         };
