@@ -1,5 +1,6 @@
 //! What the public API returns and displays.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -203,6 +204,52 @@ fn modules_are_files_in_a_folder_and_constants_beside_it() {
             );
         }
     });
+}
+
+#[test]
+fn optional_files_set_their_cfg_and_variants_are_compiled_with_their_flags() {
+    let (sandbox, toolkit) = Sandbox::with_stand_in("13.0");
+    sandbox
+        .write("new.cu", "int newer;")
+        .write("old.cu", "int older;")
+        .write("typed.cu", "int NAME;");
+    let calls = [
+        "optional_file=new.cu=9.0a=has_hopper",
+        "optional_file=old.cu=8.0=has_ampere",
+        "variant=typed.cu=f16=-DNAME=f16",
+    ];
+    sandbox
+        .compile(&calls)
+        .succeeded()
+        .says("rustc-check-cfg=cfg(has_hopper)")
+        .says("rustc-cfg=has_ampere")
+        .never_says("rustc-cfg=has_hopper");
+    assert!(
+        toolkit
+            .compiles()
+            .iter()
+            .any(|command| command.contains("-DNAME=f16"))
+    );
+}
+
+#[test]
+fn a_config_names_its_home_for_other_build_tools() {
+    as_build_script(
+        |_| {},
+        |_| {
+            let config = Build::new().archs("8.0").resolve().unwrap();
+            let (env, defines) = (
+                BTreeMap::from_iter(config.env()),
+                BTreeMap::from_iter(config.cmake_defines()),
+            );
+            assert_eq!(
+                defines["CMAKE_CUDA_COMPILER"],
+                Path::new(&env["CUDA_HOME"]).join("bin/nvcc")
+            );
+            assert_eq!(defines["CMAKE_CUDA_HOST_COMPILER"], config.host_compiler());
+            assert_eq!(defines["CMAKE_CUDA_ARCHITECTURES"], "80-real");
+        },
+    );
 }
 
 #[test]

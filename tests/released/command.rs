@@ -1,7 +1,8 @@
 //! The command's subcommands, options and exit statuses.
 
-use cudalock_test_support::{Sandbox, stand_in};
+use cudalock_test_support::{Outcome, Sandbox, stand_in, write};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::{
     allow_cargo, assert_includes, cudalock, document, host, installer, library, with_archive,
@@ -12,7 +13,8 @@ const CODES: &str = "release-mismatch runtime-older unresolved-symbol library-no
     unsupported-arch no-gpu no-kernel-image driver-too-old ptx-too-new stub-driver bundled-driver \
     compat-driver not-pic missing-device-link wrong-machine cxx-abi-mismatch host-without-cuda \
     compile-failed compiler-warning invalid-setting install-failed launcher-failed cache-unusable \
-    io-error choice not-judged";
+    io-error choice not-judged duplicate-symbol driver-unusable code-too-large executable-stack \
+    version-mismatch register-spill unchecked-kernel kernels-skipped draft-build always-reruns";
 
 #[track_caller]
 fn assert_statuses(sandbox: &Sandbox, runs: &[(&str, i32)]) {
@@ -34,7 +36,10 @@ fn help_and_version_pass_and_wrong_usage_is_status_2() {
         "inspect",
         "explain",
         "doctor",
+        "run",
+        "env",
         "install",
+        "compile-commands",
         "completions",
     ] {
         for words in [
@@ -66,6 +71,8 @@ fn check_judges_by_gpu_and_driver_and_rules_by_code() {
         &with_archive(),
         &[
             ("check kernels.a", 0),
+            ("check kernels.a -v", 0),
+            ("check kernels.a --verbose", 0),
             ("cudalock check kernels.a kernels.a", 0),
             (
                 "check kernels.a --gpu A100,8.6 --gpu sm_89 --driver 580.65",
@@ -132,6 +139,51 @@ fn check_takes_external_libraries_and_an_image() {
             ("check ext.so --sysroot image", 0),
         ],
     );
+}
+
+#[test]
+fn check_takes_an_archive_that_docker_saved() {
+    let sandbox = Sandbox::new();
+    let folder = sandbox.package.join("layer/usr/lib");
+    let runtime = stand_in::shared_runtime(&folder, "13.0", &stand_in::EXPORTS);
+    library(&sandbox, "layer/ext.so", "", &[runtime.to_str().unwrap()]);
+    let pack = |folder: &str| {
+        let mut archive = tar::Builder::new(Vec::new());
+        archive
+            .append_dir_all("", sandbox.package.join(folder))
+            .unwrap();
+        archive.into_inner().unwrap()
+    };
+    let layer = pack("layer");
+    let digest: String = Sha256::digest(&layer)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    let rootfs = json!({"type": "layers", "diff_ids": [format!("sha256:{digest}")]});
+    let config = json!({"os": "linux", "architecture": "amd64", "rootfs": rootfs});
+    let manifest =
+        json!([{"Config": "config.json", "RepoTags": ["app:1"], "Layers": ["layer.tar"]}]);
+    write(&sandbox.package.join("saved/layer.tar"), layer);
+    sandbox
+        .write("saved/config.json", config.to_string())
+        .write("saved/manifest.json", manifest.to_string())
+        .write("image.tar", pack("saved"));
+    assert_statuses(
+        &sandbox,
+        &[
+            ("check /ext.so --image image.tar", 0),
+            ("check /ext.so --image image.tar:app:1", 0),
+            ("check /absent.so --image image.tar", 2),
+        ],
+    );
+}
+
+#[test]
+fn the_command_also_starts_under_its_own_name() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command(env!("CARGO_BIN_EXE_cudalock"));
+    let help = Outcome::of(command.args(["check", "--help"]));
+    help.succeeded().says("Usage: cudalock check");
 }
 
 #[test]
@@ -218,12 +270,22 @@ fn every_code_can_be_explained_and_allowed() {
         .succeeded()
         .says("ptx-too-new");
     cudalock(&sandbox, "explain nonsense").exited(2);
+    sandbox.write(
+        "log",
+        "CUDA error: no kernel image is available for execution on the device\n",
+    );
+    let log = std::fs::File::open(sandbox.package.join("log")).unwrap();
+    let mut command = sandbox.command(env!("CARGO_BIN_EXE_cargo-cudalock"));
+    Outcome::of(command.args(["explain", "-"]).stdin(log))
+        .succeeded()
+        .says("no-kernel-image");
 }
 
 #[test]
 fn doctor_fails_where_a_build_would() {
     let (mut sandbox, _) = Sandbox::with_stand_in("13.0");
     cudalock(&sandbox, "doctor").succeeded();
+    cudalock(&sandbox, "doctor --host none").succeeded();
     cudalock(sandbox.set("CUDALOCK_NVCC", "off"), "doctor").exited(1);
 }
 

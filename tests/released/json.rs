@@ -1,6 +1,6 @@
 //! The fields of the JSON documents, and their types. Further fields may be added.
 
-use cudalock_test_support::{Sandbox, real, stand_in, write};
+use cudalock_test_support::{Outcome, Sandbox, real, stand_in, write};
 use serde_json::{Value, json};
 
 use crate::{
@@ -33,7 +33,7 @@ fn check_gives_each_finding_whole() {
     let sandbox = with_archive();
     let finding = json!({
         "code": "no-kernel-image", "level": "error", "message": ANY_TEXT,
-        "path": sandbox.package.join("kernels.a"), "output": null,
+        "path": sandbox.package.join("kernels.a"), "package": null, "output": null,
     });
     let words = "check kernels.a --gpu T4,8.0 --driver 580.65";
     let fields = json!({"findings": [finding], "gpus": ["7.5", "8.0"], "driver": "580.65"});
@@ -42,6 +42,26 @@ fn check_gives_each_finding_whole() {
     for list in ["notes", "help"] {
         assert!(document["findings"][0][list][0].is_string(), "{document:#}");
     }
+}
+
+#[test]
+fn check_and_doctor_describe_an_environments_torch() {
+    let (sandbox, _) = Sandbox::with_stand_in("13.0");
+    let (prefix, site) = stand_in::torch_environment(&sandbox.package, Some("13.0"));
+    let record = site.join("torch-2.9.0.dist-info");
+    write(&record.join("METADATA"), "Name: torch\nVersion: 2.9.0\n");
+    write(
+        &record.join("RECORD"),
+        "torch/lib/libtorch_global_deps.so,,\n",
+    );
+
+    let checked = document(&cudalock(&sandbox, "check venv --format json"));
+    let torch = json!({"name": "torch", "version": "2.9.0", "verdict": ANY_TEXT, "record": record, "cuda": "13.0"});
+    assert_includes(&checked["packages"][0], &torch);
+    let examined = document(&cudalock(&sandbox, "doctor --host venv --format json"));
+    let torch =
+        json!({"python": prefix.join("bin/python"), "path": site.join("torch"), "release": "13.0"});
+    assert_includes(&examined["torch"], &torch);
 }
 
 #[test]
@@ -60,6 +80,27 @@ fn a_refusal_is_a_document_too() {
             2,
             json!({"findings": [{"code": code, "level": "error"}]}),
         );
+    }
+}
+
+#[test]
+fn each_help_line_is_also_a_remedy_with_its_steps() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("CUDALOCK_NVCC", "/absent");
+    for (program, typed) in [
+        (env!("CARGO_BIN_EXE_cargo-cudalock"), "cargo cudalock"),
+        (env!("CARGO_BIN_EXE_cudalock"), "cudalock"),
+    ] {
+        let outcome = Outcome::of(sandbox.command(program).args(["doctor", "--format=json"]));
+        let finding = &document(&outcome)["findings"][0];
+        let install = format!("{typed} install 13.0");
+        let words: Vec<&str> = install.split(' ').collect();
+        let remedies = json!([
+            {"text": finding["help"][0], "certain": false, "steps": [{"unset": "CUDALOCK_NVCC"}]},
+            {"text": finding["help"][1], "certain": false, "steps": [{"run": words}]},
+        ]);
+        assert_includes(&finding["remedies"], &remedies);
+        outcome.says(format!("`{install}`"));
     }
 }
 
@@ -100,6 +141,26 @@ fn inspect_describes_device_code_and_stamps() {
     ]);
     assert_includes(entries, &expected);
     assert!(entries[0]["size"].is_u64());
+
+    let listed = document(&cudalock(
+        &sandbox,
+        "inspect kernels.a --kernels --format json",
+    ));
+    let file = &listed["files"][0];
+    let kernel = json!({
+        "name": "fill(int*)", "symbol": "_Z4fillPi", "target": "sm_80", "module": 1, "shared": 0, "stack": 0,
+    });
+    let sizes = json!([{"target": "sm_80"}, {"target": "compute_80"}]);
+    assert_includes(file, &json!({"kernels": [kernel], "sizes": sizes}));
+    let (kernel, size) = (&file["kernels"][0], &file["sizes"][0]);
+    for number in [
+        &kernel["registers"],
+        &kernel["code"],
+        &size["bytes"],
+        &size["unpacked"],
+    ] {
+        assert!(number.is_u64(), "{file:#}");
+    }
 }
 
 #[test]
@@ -170,7 +231,7 @@ fn doctor_lists_the_machine_and_the_choices() {
 
 #[test]
 fn doctor_with_no_toolkit_has_no_build() {
-    let fields = json!({"toolkits": [], "runtimes": [], "driver": null, "gpus": [], "build": null});
+    let fields = json!({"toolkits": [], "runtimes": [], "torch": null, "driver": null, "gpus": [], "build": null});
     assert_document(&Sandbox::new(), "doctor", 1, fields);
 }
 
@@ -181,6 +242,8 @@ fn explain_gives_a_page_or_the_list_of_codes() {
     assert_document(&sandbox, "explain no-gpu", 0, page);
     let page = json!({"code": "unresolved-symbol", "history": ANY_TEXT});
     assert_document(&sandbox, "explain __cudaRegisterFatBinaryEnd", 0, page);
+    let page = json!({"code": "ptx-too-new", "matched": "error 222", "advice": null, "guess": false, "files": []});
+    assert_document(&sandbox, "explain error 222", 0, page);
     let list = document(cudalock(&sandbox, "explain --format json").succeeded());
     assert_includes(
         &list["codes"][0],

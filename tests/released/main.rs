@@ -4,7 +4,9 @@
 
 mod api;
 mod command;
+mod formats;
 mod json;
+mod running;
 mod signatures;
 mod stored;
 mod variables;

@@ -1,7 +1,7 @@
 //! The public API, as code that must compile.
 
 use std::error::Error as StdError;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt::{Debug, Display};
 use std::hash::Hash;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -17,6 +17,8 @@ const _: for<'a> fn(&'a mut Build, &str) -> &'a mut Build = Build::std;
 const _: for<'a> fn(&'a mut Build, &str) -> &'a mut Build = Build::cudart;
 const _: fn(&mut Build, bool) -> &mut Build = Build::debug;
 const _: fn(&mut Build, bool) -> &mut Build = Build::rdc;
+const _: fn(&mut Build, bool) -> &mut Build = Build::ptx_per_target;
+const _: fn(&mut Build, bool) -> &mut Build = Build::warn_on_spills;
 const _: fn(&Build) -> Result<Config, Error> = Build::resolve;
 const _: fn(&Build) -> Result<Config, Error> = Build::resolve_modules;
 const _: fn(&Build, &str) -> Artifacts = Build::compile;
@@ -43,6 +45,8 @@ const _: fn(&Config) -> &[PathBuf] = Config::include_dirs;
 const _: fn(&Config) -> &[PathBuf] = Config::lib_dirs;
 const _: fn(&Config) -> Option<&Path> = Config::cudart;
 const _: fn(&Config) -> Option<Release> = Config::cudart_release;
+const _: fn(&Config) -> Vec<(String, OsString)> = Config::env;
+const _: fn(&Config) -> Vec<(String, OsString)> = Config::cmake_defines;
 const _: fn(&Config, &mut cc::Build) -> Result<(), Error> = Config::configure_cc;
 
 const _: fn(&Error) -> &'static str = Error::code;
@@ -83,6 +87,9 @@ where
     let _: fn(&mut Build, P) -> &mut Build = Build::exclude::<P>;
     let _: fn(&mut Build, P, Text) -> &mut Build = Build::file_for::<P>;
     let _: fn(&mut Build, P, Flags) -> &mut Build = Build::file_with::<P, Flags>;
+    let _: fn(&mut Build, P, Text, Text) -> &mut Build = Build::optional_file::<P>;
+    let _: fn(&mut Build, P, Text, Flags) -> &mut Build = Build::variant::<P, Flags>;
+    let _: fn(&mut Build, P) -> &mut Build = Build::kernel_list::<P>;
     let _: fn(&mut Build, P) -> &mut Build = Build::include::<P>;
     let _: fn(&mut Build, Paths) -> &mut Build = Build::includes::<Paths>;
     let _: for<'a> fn(&'a mut Build, &str, Value) -> &'a mut Build = Build::define::<Value>;

@@ -198,12 +198,34 @@ fn verbose_shows_compiles_as_warnings() {
     write(&sandbox.package.join("k.cu"), "int changed;");
     let outcome = sandbox.set("CUDALOCK_VERBOSE", "1").compile(&[]);
     assert!(outcome.value("cargo:warning=").contains("k.cu"));
+    write(&sandbox.package.join("k.cu"), "int changed_again;");
+    sandbox
+        .set("CUDALOCK_VERBOSE", "off")
+        .compile(&[])
+        .succeeded()
+        .never_says("cargo:warning");
+}
+
+#[test]
+fn the_mode_makes_a_draft_or_skips_the_kernels() {
+    let (mut sandbox, toolkit) = Sandbox::with_stand_in("13.0");
+    sandbox
+        .set("CUDALOCK_MODE", "skip")
+        .compile(&[])
+        .succeeded()
+        .says("warning[kernels-skipped]");
+    assert!(toolkit.compiles().is_empty());
+    sandbox
+        .set("CUDALOCK_MODE", "draft")
+        .compile(&[])
+        .succeeded()
+        .says("warning[draft-build]");
 }
 
 #[test]
 fn a_change_of_any_variable_that_decides_the_result_reruns_the_script() {
     let outcome = sandbox().compile(&[]);
-    for name in "NVCC CCBIN ARCHS CUDART HOST DRIVER ALLOW DENY INSTALL HOME".split(' ') {
+    for name in "NVCC CCBIN ARCHS CUDART HOST DRIVER ALLOW DENY INSTALL HOME MODE".split(' ') {
         let line = format!("cargo:rerun-if-env-changed=CUDALOCK_{name}\n");
         assert!(outcome.stdout.contains(&line), "{name}");
     }
