@@ -39,6 +39,7 @@ pub fn diagnose(env: &Env, host: ChosenHost) -> Diagnosis {
         platform,
         options: &Options {
             host: host.setting.clone(),
+            examined_host: host.facts.clone(),
             ..Options::default()
         },
         purpose: Purpose::Diagnosis,

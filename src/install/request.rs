@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use cudalock_core::install::Progress;
 use cudalock_core::model::known::OLDEST_FETCHABLE;
 use cudalock_core::model::{Code, Finding, Findings, Platform, Release, Setting, Verdict};
-use cudalock_core::probe::{Env, glibc, gpu, host};
+use cudalock_core::probe::{Env, glibc, gpu};
+use cudalock_core::python::{self, HostFacts};
 use cudalock_core::resolve::{Context, Observations, Purpose, resolve};
-use cudalock_core::rules::host::host_without_cuda;
 use cudalock_core::select::{self, InstallPermission, Needs, Options};
 
 /// The release and nvcc of each toolkit that a build could use and that libraries can be fetched
@@ -62,8 +62,7 @@ pub fn release_named(
 
 /// The release of the runtime that a host loads, or that a file is or contains.
 pub fn release_matching(env: &Env, typed: &str) -> Result<Release, Finding> {
-    let runtime =
-        host::runtime(env, &host::locate(env, typed))?.map_err(|host| host_without_cuda(&host))?;
+    let runtime = HostFacts::examine(env, &python::locate(env, typed)).runtime?;
     let (release, path) = (runtime.release, runtime.path.display());
     Progress::Shown.say(&format!(
         "matching CUDA {release}: {path}, {}",

@@ -13,6 +13,7 @@
 //! | [`settings`] | Every variable, with its type |
 //! | [`formats`] | Bytes or text in, facts out |
 //! | [`probe`] | Looks at this machine |
+//! | [`python`] | Reads Python environments, and simulates the start-up of a host |
 //! | [`rules`] | Facts in, findings out, with no I/O |
 //! | [`select`] | Settings and candidates in, a choice out, with no I/O |
 //! | [`compile`] | Plans, runs nvcc, caches and verifies |

@@ -10,8 +10,9 @@ use syn::visit::{self, Visit};
 const CORE: &str = "build-support/core/src";
 
 /// The core's modules. Each may use only those before it.
-const LAYERS: [&str; 9] = [
-    "model", "settings", "formats", "probe", "rules", "select", "compile", "install", "resolve",
+const LAYERS: [&str; 10] = [
+    "model", "settings", "formats", "probe", "python", "rules", "select", "compile", "install",
+    "resolve",
 ];
 
 /// The segments of a path, from the root of its crate.

@@ -18,6 +18,18 @@ use crate::select::libraries::{RuntimeRequest, runtime_request};
 const CUDART_SETTING_HELP: &str =
     "give `static`, `shared`, or the path of a libcudart or of its folder";
 
+/// The facts of the host, if one is named. A build examines it here and nowhere else.
+pub fn examine_host(context: &Context, settings: &Settings) -> Option<HostFacts> {
+    let (env, setting) = (context.env, settings.host.as_ref()?);
+    let examined = context.options.examined_host.clone();
+    examined.or_else(|| {
+        Some(HostFacts::examine(
+            env,
+            &python::locate(env, &setting.value),
+        ))
+    })
+}
+
 pub enum PlannedRuntime {
     /// No runtime is linked.
     None,
@@ -36,6 +48,7 @@ impl PlannedRuntime {
     pub fn read(
         context: &Context,
         settings: &Settings,
+        host: Option<&HostFacts>,
         findings: &mut Findings,
     ) -> Result<Self, Finding> {
         if context.purpose == Purpose::Modules {
@@ -43,19 +56,20 @@ impl PlannedRuntime {
             // guides the choice of toolkit, so that a crate's modules and libraries come from the
             // same one.
             return Ok(
-                Self::open(context, settings, &mut Findings::default()).unwrap_or(Self::None)
+                Self::open(context, settings, host, &mut Findings::default()).unwrap_or(Self::None),
             );
         }
-        Self::open(context, settings, findings)
+        Self::open(context, settings, host, findings)
     }
 
     fn open(
         context: &Context,
         settings: &Settings,
+        host: Option<&HostFacts>,
         findings: &mut Findings,
     ) -> Result<Self, Finding> {
-        let mut open_host_runtime = || match &settings.host {
-            Some(setting) => shared_runtime_of_host(context.env, setting, findings),
+        let mut open_host_runtime = || match settings.host.as_ref().zip(host) {
+            Some((setting, host)) => shared_runtime_of_host(context.env, setting, host, findings),
             None => Ok(None),
         };
         let (linker, of_host) =
@@ -144,10 +158,11 @@ fn open_runtime_at_path(context: &Context, setting: &Setting) -> Result<Library,
 fn shared_runtime_of_host(
     env: &Env,
     setting: &Setting,
+    host: &HostFacts,
     findings: &mut Findings,
 ) -> Result<Option<Library>, Finding> {
     let with_origin = |finding: Finding| finding.note(format!("the host comes from {setting}"));
-    match HostFacts::examine(env, &python::locate(env, &setting.value)).runtime {
+    match host.runtime.clone() {
         Ok(runtime) if runtime.origin == HostRuntimeOrigin::Contained => {
             let message = format!(
                 "the host keeps its CUDA {} runtime to itself, so this crate gets one of its own",

@@ -1,7 +1,7 @@
 //! The sequence of steps that turns options and variables into a toolkit, a host compiler,
 //! libraries and targets.
 
-use super::runtime::PlannedRuntime;
+use super::runtime::{PlannedRuntime, examine_host};
 use super::{Context, Observations, Purpose, host_compiler, libraries, settings, toolkit};
 use crate::model::libraries::DRIVER_SONAME;
 use crate::model::{
@@ -33,7 +33,8 @@ pub fn resolve(
     } = *context;
     let mut settings = settings::read(options, env, findings)?;
     let fleet = choose_fleet(context, &settings, observations, findings);
-    let runtime = PlannedRuntime::read(context, &settings, findings)?;
+    let host = examine_host(context, &settings);
+    let runtime = PlannedRuntime::read(context, &settings, host.as_ref(), findings)?;
     let needs = toolkit_needs(context, &settings, &fleet, &runtime);
 
     // The host compiler's probe runs in the background while the toolkits are probed.
@@ -110,6 +111,7 @@ pub fn resolve(
         fetched_headers: super::on_demand::header_folders(env, &toolkit),
         toolkit,
         host_compiler,
+        host,
         libraries,
         targets,
         fleet,

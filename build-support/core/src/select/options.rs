@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::formats::flags::{Flags, force_cuda};
 use crate::model::Setting;
+use crate::python::HostFacts;
 
 pub const SOURCE_EXTENSIONS: [&str; 4] = ["cu", "cpp", "cc", "cxx"];
 
@@ -44,6 +45,8 @@ pub struct Options {
     pub ptx_per_target: bool,
     pub cudart: Option<Setting>,
     pub host: Option<Setting>,
+    /// The facts of the host that the settings name, if the caller already has them.
+    pub examined_host: Option<HostFacts>,
     pub archs: Option<Setting>,
     pub supported: Option<Setting>,
     pub require: Option<Setting>,

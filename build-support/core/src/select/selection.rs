@@ -7,6 +7,7 @@ use crate::model::{
     Finding, Findings, Fleet, HostCompiler, Library, LinkedLibrary, Platform, Stop, Targets,
     Toolkit,
 };
+use crate::python::HostFacts;
 use crate::rules::Subject;
 use crate::rules::driver::{DriverNeed, driver_too_old};
 use crate::rules::ptx::{DeviceCode, PtxVersions, ptx_too_new};
@@ -17,6 +18,8 @@ use crate::rules::targets::{gpu_left_out, no_target_left};
 pub struct Selection {
     pub toolkit: Toolkit,
     pub host_compiler: HostCompiler,
+    /// What will load the result, if a setting names it.
+    pub host: Option<HostFacts>,
     /// In the order that a linker needs, with the runtime last.
     pub libraries: Vec<LinkedLibrary>,
     /// The header folders of the libraries that were fetched, which are searched last.

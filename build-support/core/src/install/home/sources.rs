@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use crate::model::libraries::{self, Supplier};
 use crate::model::{Release, text};
-use crate::probe::host::{self, Packages};
 use crate::probe::loader::Root;
 use crate::probe::{Env, fetched, files, library_search};
+use crate::python::nvidia_folders;
 use crate::select::Selection;
 
 /// The files for a home, each list best first. Of several with one name, the first counts.
@@ -89,18 +89,15 @@ impl Sources {
 /// The library folders of the host: that of its runtime, and those of NVIDIA's wheels among its
 /// packages.
 fn host_folders(env: &Env, selection: &Selection) -> Vec<PathBuf> {
-    let Some(setting) = &selection.settings.host else {
+    let Some(host) = &selection.host else {
         return Vec::new();
     };
-    let root = Root::of_machine(env);
     let runtime = selection.runtime().filter(|runtime| runtime.shared);
     let mut folders = runtime.map_or(Vec::new(), |runtime| {
         library_search::folders_beside(&runtime.path)
     });
-    if let Ok((path, _)) = host::identify(&root, &host::locate(env, &setting.value))
-        && host::is_interpreter(&path)
-    {
-        folders.extend(Packages::of_interpreter(env, &root, &path).nvidia_folders(&root));
+    if let Some(python) = &host.python {
+        folders.extend(nvidia_folders(&Root::of_machine(env), &python.folders));
     }
     folders.retain(|folder| suits(folder, selection.toolkit.release));
     files::existing_folders(folders)
