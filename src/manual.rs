@@ -30,10 +30,6 @@ impl ManualPage {
     fn paragraphs(&self, count: usize) -> String {
         plain(&text::join(self.text.split("\n\n").take(count), " ")).replace('\n', " ")
     }
-
-    pub fn explanation(&self) -> &'static str {
-        self.text
-    }
 }
 
 fn pages_of(document: &'static str) -> impl Iterator<Item = ManualPage> {

@@ -58,15 +58,11 @@ fn finding(finding: &Finding, name: CommandName) -> Value {
     })
 }
 
-pub fn document(report: &Report) -> Value {
-    named_document(report, cudalock_core::rules::remedies::command_name())
-}
-
 pub fn render(report: &Report, name: CommandName) -> String {
-    to_escaped_string(&named_document(report, name))
+    to_escaped_string(&document(report, name))
 }
 
-fn named_document(report: &Report, name: CommandName) -> Value {
+fn document(report: &Report, name: CommandName) -> Value {
     let findings: Value = report
         .findings
         .iter()

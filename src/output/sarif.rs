@@ -81,7 +81,7 @@ fn rule(code: &str, level: Level) -> Value {
         "shortDescription": {"text": page.summary()},
         "fullDescription": {"text": page.summary_and_cause()},
         "defaultConfiguration": {"level": level.to_string()},
-        "help": {"text": manual::plain(page.explanation()), "markdown": page.explanation()},
+        "help": {"text": manual::plain(page.text), "markdown": page.text},
         "properties": {"tags": ["cuda"], "problem.severity": severity},
     })
 }

@@ -31,14 +31,6 @@ pub fn program() -> &'static str {
     command_name().program()
 }
 
-pub fn how_to_get(release: Release) -> String {
-    get_nvcc(release).text(command_name())
-}
-
-pub fn rebuild_with(release: Release) -> String {
-    rebuild_with_nvcc(release).text(command_name())
-}
-
 /// How to fetch `package` for a toolkit of `release`, if that can be done.
 pub fn how_to_fetch(package: &LibraryPackage, release: Release) -> Option<Remedy> {
     let mut install = Invocation::cudalock("install");
