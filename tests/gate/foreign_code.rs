@@ -65,6 +65,24 @@ fn code_that_was_left_behind_is_named_however_the_program_is_linked() {
 }
 
 #[test]
+fn one_old_fatbin_is_found_among_more_new_ones_than_are_sampled() {
+    let new =
+        "static __global__ void k() {}\nstatic void *keep __attribute__((used)) = (void *)k;\n";
+    let (Some(world), Some(object)) = (
+        half_migrated(OLD),
+        compiled("13.0", new, &format!("-c {SASS}")),
+    ) else {
+        return;
+    };
+    world.copy(object, "many.o");
+    // Of 102 fatbins every second one is sampled, and the old one is not among those.
+    let many = "many.o ".repeat(100);
+    world.build("app", MAIN, &format!("-s new.o old.o {many}static.a"));
+    assert_eq!(world.faults("app"), MISMATCH);
+    world.check("app").says("nvcc 12.9 built fatbin 2 of 102");
+}
+
+#[test]
 fn a_call_that_binds_to_a_second_runtime_does_not_shift_the_blame() {
     let source =
         format!("{OLD}int ask(cudaDeviceProp *p) {{ return cudaGetDeviceProperties(p, 0); }}");

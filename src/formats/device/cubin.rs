@@ -67,6 +67,7 @@ pub fn parse(bytes: &[u8]) -> Option<(Module<'_>, usize)> {
         compression: Compression::None,
         unpacked_size: length,
         payload,
+        is_since_13: false,
     }];
     Some((
         Module {

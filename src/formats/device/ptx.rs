@@ -29,6 +29,7 @@ fn module(kind: Kind, arch: Arch, payload: &[u8]) -> Module<'_> {
         compression: Compression::None,
         unpacked_size: payload.len(),
         payload,
+        is_since_13: false,
     }];
     Module {
         container: Container::Ptx,

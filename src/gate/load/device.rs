@@ -206,8 +206,8 @@ fn read_registration(
     }
 }
 
-/// The registered modules and their positions. A module whose PTX version shows that it is of the
-/// family of `compiler` is listed under that release, which saves unpacking it.
+/// The registered modules and their positions. A module whose headers show that it is of the family
+/// of `compiler` is listed under that release. That saves unpacking each of torch's 500 fatbins.
 fn modules_by_release<'a>(
     contents: &'a Contents,
     unpacker: &mut Unpacker,
@@ -220,9 +220,15 @@ fn modules_by_release<'a>(
         }
         let ptx_version = ptx_versions(&module.entries).into_values().next();
         let of_ptx = ptx_version.and_then(known::release_of_ptx);
-        let usual = compiler
-            .filter(|&compiler| of_ptx.is_some_and(|release| release.same_family(compiler)));
-        if let Some(release) = usual.or_else(|| module.release(unpacker)) {
+        // The headers do not tell 13 from what follows it, so they count only beside a sample.
+        let is_of_13 =
+            contents.stamps.is_empty() && module.entries.iter().any(|entry| entry.is_since_13);
+        let release = match compiler {
+            Some(compiler) if of_ptx.is_some_and(|ptx| ptx.same_family(compiler)) => Some(compiler),
+            Some(compiler) if is_of_13 && compiler.major() == 13 => Some(compiler),
+            _ => module.release(unpacker),
+        };
+        if let Some(release) = release {
             by_release.entry(release).or_default().push((index, module));
         }
     }

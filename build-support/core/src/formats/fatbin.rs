@@ -63,6 +63,8 @@ pub struct ModuleEntry<'a> {
     pub compression: Compression,
     pub unpacked_size: usize,
     pub payload: &'a [u8],
+    /// Whether a fatbin's header shows that it is machine code from CUDA 13 or later.
+    pub is_since_13: bool,
 }
 
 /// The machine code and PTX among `entries`.
@@ -181,13 +183,17 @@ fn parse_entry(bytes: &[u8]) -> Option<(ModuleEntry<'_>, &[u8])> {
         8 => Kind::LtoIr,
         other => Kind::Unfamiliar(other),
     };
-    let capability = Capability::from_number(u32_at(header, 28)?);
+    let number = u32_at(header, 28)?;
+    let capability = Capability::from_number(number);
+    // Machine code has version 1.7 in CUDA 12 and 1.8 in CUDA 13, but 1.8 in both from `sm_100` on.
+    let version = (u16_at(header, 26)?, u16_at(header, 24)?);
     let entry = ModuleEntry {
         kind,
         arch: Arch { capability, suffix },
         compression,
         unpacked_size,
         payload,
+        is_since_13: kind == Kind::Sass && number < 100 && version == (1, 8),
     };
     Some((entry, rest))
 }

@@ -168,6 +168,9 @@ impl<'a> DynamicSymbols<'a> {
     /// The indexes of the symbols that may be called `name`.
     fn candidates(&self, name: &[u8], gnu_hash: u32) -> Option<Vec<usize>> {
         if let Some(table) = GnuHash::new(self.table(&self.tables.gnu_hash)) {
+            if !table.may_have(gnu_hash)? {
+                return None;
+            }
             let start = u32_at(table.buckets, gnu_hash as usize % table.bucket_count * 4)?;
             let chain = table.chain(start as usize);
             // The lowest bit of a stored hash marks the end of its chain, so it is not compared.
@@ -301,25 +304,35 @@ struct GnuHash<'a> {
     bucket_count: usize,
     /// The index of the first symbol that is in the table.
     first: usize,
+    /// A Bloom filter of 64-bit words, and the shift that gives a name's second bit in it.
+    filter: &'a [u8],
+    shift: u32,
     buckets: &'a [u8],
     hashes: &'a [u8],
 }
 
 impl<'a> GnuHash<'a> {
     fn new(table: &'a [u8]) -> Option<Self> {
-        // The 16-byte header is followed by a Bloom filter, which is skipped, the buckets and the
-        // hashes.
+        // The 16-byte header is followed by the filter, the buckets and the hashes.
         let bucket_count = u32_at(table, 0).filter(|&count| count != 0)? as usize;
         let filter_size = u32_at(table, 8)? as usize * 8;
-        let (buckets, hashes) = table
-            .get(16 + filter_size..)?
-            .split_at_checked(bucket_count * 4)?;
+        let (filter, rest) = table.get(16..)?.split_at_checked(filter_size)?;
+        let (buckets, hashes) = rest.split_at_checked(bucket_count * 4)?;
         Some(Self {
             bucket_count,
             first: u32_at(table, 4)? as usize,
+            filter,
+            shift: u32_at(table, 12)?,
             buckets,
             hashes,
         })
+    }
+
+    /// Whether the filter lets a name with this hash through. Most lookups end here.
+    fn may_have(&self, hash: u32) -> Option<bool> {
+        let index = (hash as usize / 64).checked_rem(self.filter.len() / 8)?;
+        let bits = 1 << (hash % 64) | 1 << (hash.wrapping_shr(self.shift) % 64);
+        Some(u64_at(self.filter, index * 8)? & bits == bits)
     }
 
     /// Each symbol's index and hash, from `start` to the hash with its lowest bit set.
