@@ -4,9 +4,9 @@
 use cudalock_core::model::Finding;
 use cudalock_core::probe::Env;
 
-use super::arguments::CheckArguments;
-use super::report::report;
-use super::{packages, settings, workspace};
+use super::report::{abridge, report};
+use super::settings::{self, CheckArguments};
+use super::workspace;
 use crate::gate::{self, CheckOutcome, Request, cannot_check};
 use crate::interpreter;
 use crate::output::{Format, Output, Status};
@@ -17,7 +17,7 @@ pub fn run(arguments: &CheckArguments, output: &Output) -> Status {
         Ok(outcome) if arguments.verbose || output.format != Format::Human => {
             report(outcome, output)
         }
-        Ok(outcome) => report(packages::abridge(outcome), output),
+        Ok(outcome) => report(abridge(outcome), output),
         Err(reason) => output.could_not_check(&[reason]),
     }
 }

@@ -1,18 +1,15 @@
 //! The `check` subcommand, which collects settings and files, runs the gate and reports its findings.
 
-mod arguments;
 mod cargo;
 mod command;
 mod cudarc;
 mod manifest;
-mod packages;
 mod report;
 mod scripts;
 mod settings;
 mod workspace;
 
-pub use arguments::CheckArguments;
 pub use cargo::{Cargo, CargoArguments};
 pub use command::run;
 pub use report::report;
-pub use settings::request;
+pub use settings::{CheckArguments, request};

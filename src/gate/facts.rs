@@ -18,9 +18,9 @@ use crate::packages::PackageId;
 
 /// One result of loading. Each is judged and dropped before the next is read.
 pub enum Fact<'a> {
-    Load(Load<'a>),
-    Torch(LoadedTorch<'a>),
-    Unlinked(UnlinkedFile<'a>),
+    Load(&'a Load<'a>),
+    Torch(&'a LoadedTorch<'a>),
+    Unlinked(&'a UnlinkedFile<'a>),
     Loose(LooseCode<'a>),
     File(&'a Path, Option<PackageId>, Condition<'a>),
 }

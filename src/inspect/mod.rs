@@ -1,7 +1,6 @@
 //! The `inspect` subcommand, which shows what is inside a file without judging it.
 
 mod inspection;
-mod kernel_report;
 mod kernels;
 mod report;
 

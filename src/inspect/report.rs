@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::inspection::{Inspection, ListedEntry, Listings, inspect};
-use super::kernel_report;
+use super::kernels;
 use cudalock_core::formats::stamp::Stamp;
 use cudalock_core::model::{Fit, cards, text};
 use cudalock_core::probe::Env;
@@ -51,7 +51,7 @@ pub fn run(arguments: &InspectArguments, output: &Output) -> Status {
         fields: json!({"files": Vec::from_iter(files.iter().map(|file| file_json(file, listings)))}),
     };
     if listings.kernels && output.format == Format::Json {
-        kernel_report::print_json(&report, files.iter().map(|file| &file.kernels), output);
+        kernels::print_json(&report, files.iter().map(|file| &file.kernels), output);
         return status;
     }
     output.report(report)
@@ -64,7 +64,7 @@ fn print_text(files: &[Inspection], output: &Output) {
     for (index, file) in shown.into_iter().enumerate() {
         let gap = if index == 0 { "" } else { "\n" };
         output.print(&format!("{gap}{}", file_text(file)));
-        kernel_report::print_text(&file.kernels, output);
+        kernels::print_text(&file.kernels, output);
     }
     if !without_cuda.is_empty() {
         output.print(&format!(
@@ -238,7 +238,7 @@ fn file_json(file: &Inspection, listings: Listings) -> Value {
         "entries": listings.entries.then(|| Vec::from_iter(file.entries.iter().map(entry))),
     });
     if listings.kernels {
-        kernel_report::add_fields(&mut fields, &file.kernels);
+        kernels::add_fields(&mut fields, &file.kernels);
     }
     fields
 }

@@ -192,3 +192,28 @@ fn the_images_pythonpath_and_home_hold_packages() {
             .says(format!("/{site}/torch/lib/libtorch_global_deps.so"));
     }
 }
+
+#[test]
+fn the_steps_of_a_remedy_have_the_images_own_paths() {
+    let scene = Scene::new();
+    let cudnn = scene.sandbox.package.join("libcudnn.so.9");
+    let source = "__attribute__((weak)) void dlopen(void); void f(void) { dlopen(); }";
+    stand_in::gcc(
+        source,
+        &cudnn,
+        &["-nostdlib", "-shared", "-Wl,-soname,libcudnn.so.9"],
+    );
+    let layer = Tar::default().file("opt/k/libcudnn.so.9", fs::read(cudnn).unwrap());
+    let outcome = scene.check(
+        &scene.image().with(layer),
+        "/opt/k/libcudnn.so.9 --format json",
+    );
+    let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    let remedy = &report["findings"][0]["remedies"][1];
+    assert_eq!(
+        remedy["steps"],
+        json!([{"set": "LD_LIBRARY_PATH", "value": "/opt/k"}])
+    );
+    // The folder that the image is unpacked in has a space in its name, and must cause no quoting.
+    outcome.says("`export LD_LIBRARY_PATH=/opt/k`");
+}

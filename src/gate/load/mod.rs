@@ -1,7 +1,6 @@
 //! Loading: opens each input in the model of glibc's loader, or reads it as it is, and gives facts.
 //!
-//! This is the part of the gate that knows ELF. It reads files and words no finding, other than the
-//! refusal of a file that cannot be read.
+//! It words no finding, other than the refusal of a file that cannot be read.
 
 mod context;
 mod device;

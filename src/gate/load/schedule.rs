@@ -273,7 +273,7 @@ impl<'a> Pass<'a> {
         }
         self.finish(view, process::outline(view, &host.path, 0), survey);
         if host.torch().is_some() {
-            (survey.tell)(Fact::Torch(torch::describe(view, host)));
+            (survey.tell)(Fact::Torch(&torch::describe(view, host)));
         }
     }
 
@@ -327,7 +327,7 @@ impl<'a> Pass<'a> {
         if let Some(condition) = self.other_platform(image) {
             survey.tell_of(input, condition);
             let load = process::without_binding(view, opened, survey);
-            (survey.tell)(Fact::Load(load));
+            (survey.tell)(Fact::Load(&load));
             return true;
         }
         let first_new = self.started.map_or(0, |host| host.process.files.len());
@@ -347,7 +347,7 @@ impl<'a> Pass<'a> {
                 missing.retain(|missing| is_optional(&load, file, missing));
                 file.missing = missing;
             }
-            (survey.tell)(Fact::Load(Load { files, ..load }));
+            (survey.tell)(Fact::Load(&Load { files, ..load }));
             return false;
         }
         self.finish(view, Load { files, ..load }, survey);
@@ -364,7 +364,7 @@ impl<'a> Pass<'a> {
     /// time. Of those, an input is left for its own turn.
     fn finish<'b>(&mut self, view: View<'b>, mut load: Load<'b>, survey: &mut Survey) {
         let opened = process::complete(view, &mut load, &mut self.bound, survey);
-        (survey.tell)(Fact::Load(load));
+        (survey.tell)(Fact::Load(&load));
         for (opener, Hit { place, image }) in opened {
             let is_input = self.gate.inputs.get(&image.real_path).is_some();
             if is_input || !survey.opened.insert(image.real_path.clone()) {
@@ -376,7 +376,7 @@ impl<'a> Pass<'a> {
             let mut load = process::outline(with_library, &place.path, view.process.files.len());
             (load.package, load.opener) = (view.package, Some(view.path(opener).to_owned()));
             process::complete(with_library, &mut load, &mut Bound::new(), survey);
-            (survey.tell)(Fact::Load(load));
+            (survey.tell)(Fact::Load(&load));
         }
     }
 

@@ -139,7 +139,7 @@ fn read(
     let device = device::read(gate, contents, bytes.len(), None, input.is_named);
     survey.count_device_code(&input.path, input.package, &device);
     let mut unlinked = symbols.needed.difference(device_links);
-    (survey.tell)(Fact::Unlinked(UnlinkedFile {
+    (survey.tell)(Fact::Unlinked(&UnlinkedFile {
         path: &input.path,
         role,
         package: input.package,

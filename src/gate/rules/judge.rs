@@ -308,7 +308,7 @@ mod tests {
     fn judge<'a>(loads: impl IntoIterator<Item = Load<'a>>) -> Vec<Fault> {
         let mut faults = Faults::default();
         for load in loads {
-            faults.judge(&Fact::Load(load));
+            faults.judge(&Fact::Load(&load));
         }
         faults.list
     }

@@ -115,10 +115,9 @@ pub fn cudarc_and_driver(cudarc: &Cudarc, fleet: &Fleet, others: &[Fault]) -> Ve
 
 /// `driver-too-old`, if cudarc was built for a later release than `driver` supports.
 fn cudarc_too_new(cudarc: &Cudarc, driver: &Driver) -> Option<Finding> {
-    let release = cudarc
-        .release()
-        .filter(|&release| release > driver.cuda())?;
-    let lacks_functions = release_with_all_of(release) > Some(driver.cuda());
+    let release = cudarc.release()?;
+    let lacks_functions =
+        release > driver.cuda() && release_with_all_of(release) > Some(driver.cuda());
     if !cudarc.has("driver") || !lacks_functions || !driver.is_within_tables() {
         return None;
     }
@@ -143,12 +142,12 @@ fn cudarc_too_new(cudarc: &Cudarc, driver: &Driver) -> Option<Finding> {
         "{} uses cudarc for CUDA {release}, which is newer than driver {driver}",
         file_name(&cudarc.product)
     );
-    const FROM_NVCC: &str = "`cuda-version-from-build-system` takes that from the nvcc on `PATH`, unless a release is named";
+    let from_nvcc = "`cuda-version-from-build-system` takes that from the nvcc on `PATH`, unless a release is named";
     let is_from_nvcc = cudarc.has("cuda-version-from-build-system");
     let finding = Finding::new(Code::DriverTooOld, level, message)
         .about(&cudarc.product)
         .note(format!("cudarc was built with `{}`", feature_for(release)))
-        .with_notes(is_from_nvcc.then(|| FROM_NVCC.to_owned()))
+        .with_notes(is_from_nvcc.then(|| from_nvcc.to_owned()))
         .note(format!(
             "that driver is for CUDA {}; {outcome}",
             driver.cuda()
@@ -204,15 +203,19 @@ fn not_found(cudarc: &Cudarc, library: &str, role: Role) -> Finding {
 fn other_major(cudarc: &Cudarc, library: &str, path: &Path, major: Option<u32>) -> Option<Finding> {
     let (release, major) = (cudarc.release()?, major?);
     let follows_toolkit = library == RUNTIME || libraries::named(library)?.has_toolkit_major;
+    let (product, own) = (file_name(&cudarc.product), release.major());
+    if !follows_toolkit || major == own {
+        return None;
+    }
     let message = format!(
-        "{} uses cudarc for CUDA {release}, which would open the lib{library} of CUDA {major}",
-        file_name(&cudarc.product)
+        "{product} uses cudarc for CUDA {release}, which would open the lib{library} of CUDA {major}"
     );
-    let finding = Finding::warning(Code::ReleaseMismatch, message)
-            .about(&cudarc.product)
-            .note(format!("it finds {} first", path.display()))
-            .help(format!("put the libraries of CUDA {} first in `LD_LIBRARY_PATH`, or give cudarc a `cuda-{major}0X0` feature", release.major()));
-    (follows_toolkit && major != release.major()).then_some(finding)
+    let remedy = format!(
+        "put the libraries of CUDA {own} first in `LD_LIBRARY_PATH`, or give cudarc a `cuda-{major}0X0` feature"
+    );
+    let finding = Finding::warning(Code::ReleaseMismatch, message).about(&cudarc.product);
+    let note = format!("it finds {} first", path.display());
+    Some(finding.note(note).help(remedy))
 }
 
 fn feature_for(release: Release) -> String {

@@ -8,14 +8,12 @@
 //!   scopes.
 
 mod image;
-mod machine;
 mod process;
 mod root;
 mod search;
 mod system;
 
 pub use image::Image;
-pub use machine::{Loader, Unusable};
 pub use process::{FileId, Loaded, Missing, Process, Visibility};
 pub use root::Root;
-pub use search::{Hit, Place, Trail, for_new_program};
+pub use search::{Hit, Loader, Place, Trail, Unusable, for_new_program};
