@@ -15,8 +15,9 @@ use super::load::{Gate, Survey, load_all};
 use super::request::{CheckOutcome, Environment, PackageOutcome, Request, Verdict, cannot_check};
 use super::rules::{Faults, opened};
 use crate::fault::Fault;
-use crate::packages::nvidia::is_library_package;
-use crate::packages::{Diagnosis, Inventory, PackageFacts, PackageId, Situation, Source};
+use crate::packages::{
+    Diagnosis, Inventory, PackageFacts, PackageId, Situation, Source, is_library_package,
+};
 
 /// The share of a check that has one set of packages, and so at most one Python.
 struct Part {

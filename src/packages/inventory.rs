@@ -39,14 +39,6 @@ fn location(root: &Root, path: &Path) -> PathBuf {
 }
 
 impl Inventory {
-    /// Goes once the gate calls [`Self::of`].
-    pub fn read(root: &Root, _: &Path, folders: &cudalock_core::probe::host::Packages) -> Self {
-        folders
-            .environment
-            .as_ref()
-            .map_or_else(Self::default, |python| Self::of(root, python))
-    }
-
     /// Reads the records of what is installed in `python`.
     pub fn of(root: &Root, python: &PythonEnvironment) -> Self {
         let mut inventory = Self::default();

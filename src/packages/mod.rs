@@ -10,7 +10,6 @@ mod installer;
 mod inventory;
 mod metadata;
 pub mod names;
-pub mod nvidia;
 mod package;
 pub mod python;
 mod records;
@@ -18,7 +17,6 @@ mod situation;
 mod torch_builds;
 mod walk;
 
-pub use cudalock_core::python::read_text;
 pub use diagnosis::Diagnosis;
 pub use inventory::{Inventory, PackageId};
 pub use package::{Package, Source, is_library_package};

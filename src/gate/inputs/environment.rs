@@ -13,7 +13,6 @@ use super::elf_facts::uses_cuda_or_torch;
 use super::files::InputFiles;
 use crate::gate::request::cannot_check;
 use crate::packages::names::is_vendored;
-use crate::packages::nvidia;
 use crate::packages::{self, Inventory, Package, PackageId, Source};
 
 /// The interpreter, if `path` is one or is the folder of a virtual or conda environment.
@@ -112,7 +111,7 @@ pub fn gather(
         let mut paths = files.remove(&id).unwrap_or_default();
         // Under torch, NVIDIA's libraries count only if something loads them: pip leaves those
         // of an earlier torch behind.
-        let is_library_package = nvidia::is_library_package(package);
+        let is_library_package = packages::is_library_package(package);
         if package.is_shadowed
             || (is_library_package
                 && (inventory.torch.is_some() || package.source == Source::Conda))

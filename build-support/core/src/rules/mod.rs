@@ -11,7 +11,6 @@ pub mod driver;
 pub mod driver_state;
 pub mod driver_symbols;
 pub mod flags;
-pub mod host;
 pub mod host_compiler;
 pub mod libraries;
 pub mod link;
