@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use cudalock_core::probe::files;
 
 const MAX_DEPTH: usize = 128;
 const MAX_LINKS: usize = 40;
@@ -184,7 +184,7 @@ fn write_folder(folder: &Folder, path: &Path, contents: &Path) -> Result<()> {
             Kind::Leaf(Leaf::File(number)) => {
                 fs::hard_link(contents.join(number.to_string()), &path)
             }
-            Kind::Leaf(Leaf::Symlink(target)) => symlink(target, &path),
+            Kind::Leaf(Leaf::Symlink(target)) => files::symlink(target, &path),
         }
         .with_context(|| format!("its file {} cannot be written", path.display()))?;
         if let Kind::Folder(inner) = &node.kind {
@@ -192,15 +192,4 @@ fn write_folder(folder: &Folder, path: &Path, contents: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn symlink(target: &Path, link: &Path) -> io::Result<()> {
-    #[cfg(unix)]
-    return std::os::unix::fs::symlink(target, link);
-    #[cfg(not(unix))]
-    return Err(io::Error::other(format!(
-        "{} cannot link to {} on this system",
-        link.display(),
-        target.display()
-    )));
 }
