@@ -2,13 +2,12 @@
 //!
 //! The fixed parts are templates, which cost this crate's users no compile time.
 
-use std::collections::BTreeSet;
 use std::fmt::{Result, Write};
 
 use cudalock_core::compile::{Kernel, OutputKind};
 use cudalock_core::formats::kernel_names;
 use cudalock_core::formats::stamp::HAS_FALLBACK;
-use cudalock_core::model::{Arch, Capability, Suffix, text};
+use cudalock_core::model::{Arch, Capability, Suffix, order, text};
 
 use crate::identifiers;
 
@@ -129,9 +128,7 @@ pub fn cudarc(rust: &mut String, name: &str, modules: &[Embedded]) -> Result {
     )?;
     rust.write_str(include_str!("cudarc.rs.in"))?;
     let kernels = modules.iter().flat_map(|module| module.kernels);
-    for count in
-        BTreeSet::from_iter(kernels.filter_map(|kernel| Some(kernel.sizes.as_ref()?.len())))
-    {
+    for count in order::set_of(kernels.filter_map(|kernel| Some(kernel.sizes.as_ref()?.len()))) {
         let arguments = (0..count).map(|index| format!("argument_{index} N{index}"));
         writeln!(rust, "define_launch!({});", text::join(arguments, " "))?;
     }

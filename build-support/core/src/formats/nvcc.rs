@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::flags;
-use crate::model::{Arch, Capability, HostCompilerLimits, Release, text};
+use crate::model::{Arch, Capability, HostCompilerLimits, Release, order, text};
 
 /// Starts the version line of every tool in a toolkit.
 pub const BANNER: &str = "Cuda compilation tools, release ";
@@ -28,7 +28,7 @@ pub fn capabilities(output: &str) -> Vec<Capability> {
         .filter(|word| word.starts_with("sm_"))
         .filter_map(Arch::parse);
     let mut capabilities: Vec<Capability> = archs.map(|arch| arch.capability).collect();
-    capabilities.sort();
+    order::sort(&mut capabilities);
     capabilities.dedup();
     capabilities
 }

@@ -3,6 +3,7 @@
 //! Sizes are all that both kinds of code record, so they are all that is read.
 
 use super::{elf, find, find_all, u16_at, u32_at};
+use crate::model::order;
 use crate::model::text;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,7 +63,8 @@ pub fn of_cubin(cubin: &[u8]) -> Vec<Signature> {
         let sections = sections.iter();
         sections.filter_map(move |section| Some((section.name.strip_prefix(prefix)?, section.data)))
     };
-    let attributes: std::collections::BTreeMap<_, _> = with_prefix(b".nv.info.").collect();
+    let mut attributes = std::collections::BTreeMap::new();
+    attributes.extend(with_prefix(b".nv.info."));
     let kernel = |(name, _)| Signature {
         symbol: String::from_utf8_lossy(name).into_owned(),
         sizes: attributes
@@ -99,7 +101,7 @@ fn sizes_in_attributes(mut rest: &[u8]) -> Option<Vec<u32>> {
         parameters.push((u16_at(value, 4)?, size));
         end = end.max(u32::from(u16_at(value, 6)?) + size);
     }
-    parameters.sort();
+    order::sort(&mut parameters);
     // A release that described parameters in a new way would otherwise seem to have none.
     (end == total).then(|| parameters.into_iter().map(|(_, size)| size).collect())
 }

@@ -42,9 +42,10 @@ pub fn imported_dll(archive: &[u8]) -> Option<String> {
 /// The names that a 64-bit DLL exports. `None` if it is damaged, or of another kind.
 pub fn exports(dll: &[u8]) -> Option<BTreeSet<String>> {
     let table = PeFile64::parse(dll).ok()?.export_table().ok()??;
-    let name = |(pointer, _)| {
+    let mut names = BTreeSet::new();
+    for (pointer, _) in table.name_iter() {
         let name = table.name_from_pointer(pointer).ok()?;
-        Some(String::from_utf8_lossy(name).into_owned())
-    };
-    table.name_iter().map(name).collect()
+        names.insert(String::from_utf8_lossy(name).into_owned());
+    }
+    Some(names)
 }

@@ -1,5 +1,6 @@
 //! GPUs, by the names that people know.
 
+use super::order;
 use super::{Capability, Gpu, text};
 
 /// Each capability's cards, the best known first. A mistyped name gets the earlier of two equally
@@ -59,7 +60,7 @@ pub fn well_known() -> Vec<(Capability, String)> {
         (Capability::from_number(number), text::join(distinct, ", "))
     };
     let mut rows: Vec<_> = CARDS.iter().map(row).collect();
-    rows.sort();
+    order::sort(&mut rows);
     rows
 }
 

@@ -170,7 +170,9 @@ impl Finding {
     }
 
     pub fn with_notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
-        self.0.notes.extend(notes);
+        for note in notes {
+            self.0.notes.push(note);
+        }
         self
     }
 

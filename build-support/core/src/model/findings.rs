@@ -1,5 +1,6 @@
 //! Collecting findings while work goes on, so that independent errors are all reported at once.
 
+use super::order;
 use super::{Code, Finding, Level, Policy};
 
 /// The work cannot go on. This holds the finding that stopped it, which no policy can allow, or
@@ -91,7 +92,7 @@ impl Findings {
                 self.list.retain(|finding| {
                     finding.kind() != Code::LibraryNotFound || finding.level() != Level::Note
                 });
-                self.list.sort_by_key(Finding::is_error);
+                order::sort_by(&mut self.list, &|a, b| a.is_error().cmp(&b.is_error()));
                 Err(self.list)
             }
         }

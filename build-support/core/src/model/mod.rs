@@ -14,6 +14,7 @@ pub mod known;
 pub mod libraries;
 mod library;
 pub mod link;
+pub mod order;
 mod origin;
 mod parse_error;
 mod platform;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use super::order;
 use super::text::{self, Suggestion};
 use super::{Arch, Capability, ParseError, Suffix};
 
@@ -76,7 +77,7 @@ impl Targets {
         let mut virtuals = self.virtuals_of(real);
         self.sass.insert(real);
         virtuals.push(from);
-        virtuals.sort();
+        order::sort(&mut virtuals);
         virtuals.dedup();
         if virtuals != [real] {
             self.made_from.retain(|pair| pair.0 != real);

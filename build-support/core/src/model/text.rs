@@ -51,12 +51,14 @@ impl Display for Suggestion {
 pub fn suggestion<'a>(typed: &str, choices: impl IntoIterator<Item = &'a str>) -> Suggestion {
     let typed = typed.to_ascii_lowercase();
     let tolerance = (typed.chars().count() / 3).clamp(1, 3);
-    let closest = choices
-        .into_iter()
-        .map(|choice| (edit_distance(&typed, &choice.to_ascii_lowercase()), choice))
-        .filter(|(distance, _)| *distance <= tolerance)
-        .min_by_key(|(distance, _)| *distance);
-    Suggestion(closest.map(|(_, choice)| choice.to_owned()))
+    let (mut least, mut closest) = (tolerance + 1, None);
+    for choice in choices {
+        let distance = edit_distance(&typed, &choice.to_ascii_lowercase());
+        if distance < least {
+            (least, closest) = (distance, Some(choice.to_owned()));
+        }
+    }
+    Suggestion(closest)
 }
 
 /// How many insertions, removals, replacements and swaps of neighbours turn `a` into `b`.
@@ -123,7 +125,11 @@ pub fn shell_word(text: impl Display) -> String {
 
 /// The items, with `separator` between them.
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    let texts: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    // This has dozens of instances, and a loop costs far less to compile than `collect`.
+    let mut texts = Vec::new();
+    for item in items {
+        texts.push(format!("{item}"));
+    }
     texts.join(separator)
 }
 
@@ -137,15 +143,16 @@ pub fn file_name(path: &Path) -> String {
 
 /// A note for each of the first `most` items, and one for how many more there are.
 pub fn first_few<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> Vec<String> {
-    let mut items = items.into_iter();
-    let mut notes: Vec<String> = items
-        .by_ref()
-        .take(most)
-        .map(|item| item.to_string())
-        .collect();
-    match items.count() {
-        0 => {}
-        more => notes.push(format!("and {more} more")),
+    let (mut notes, mut more) = (Vec::new(), 0);
+    for item in items {
+        if notes.len() < most {
+            notes.push(format!("{item}"));
+        } else {
+            more += 1;
+        }
+    }
+    if more > 0 {
+        notes.push(format!("and {more} more"));
     }
     notes
 }

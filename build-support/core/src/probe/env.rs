@@ -63,11 +63,12 @@ impl Env {
     }
 
     pub fn new(vars: impl IntoIterator<Item = (OsString, OsString)>, cwd: PathBuf) -> Self {
-        let vars = vars
-            .into_iter()
-            .map(|(name, value)| (Self::normalize_name(&name), value));
+        let mut by_name = BTreeMap::new();
+        for (name, value) in vars {
+            by_name.insert(Self::normalize_name(&name), value);
+        }
         Self {
-            vars: vars.collect(),
+            vars: by_name,
             cwd,
             variables_read: Mutex::default(),
             counted: Mutex::default(),

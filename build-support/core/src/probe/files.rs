@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::formats::entry::digest;
+use crate::model::order;
 
 /// The entries of a folder, sorted by name. An unreadable folder counts as empty.
 pub fn list(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-    paths.sort();
+    order::sort(&mut paths);
     paths
 }
 
@@ -119,13 +120,12 @@ fn matches_pattern(pattern: &str, name: &str) -> bool {
 
 /// Sorts paths so that `cuda-12.10` comes before `cuda-12.9`.
 pub fn sort_newest_first(paths: &mut [PathBuf]) {
-    paths.sort_by_cached_key(|path| {
+    let numbers = |path: &Path| -> Vec<u64> {
         let text = path.to_string_lossy();
-        let numbers = text
-            .split(|c: char| !c.is_ascii_digit())
-            .filter_map(|digits| digits.parse().ok());
-        std::cmp::Reverse(numbers.collect::<Vec<u64>>())
-    });
+        let pieces = text.split(|c: char| !c.is_ascii_digit());
+        pieces.filter_map(|digits| digits.parse().ok()).collect()
+    };
+    order::sort_by(paths, &|a, b| numbers(b).cmp(&numbers(a)));
 }
 
 /// Sixteen hex digits that no other call gives, in this process or another.

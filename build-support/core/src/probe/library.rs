@@ -12,7 +12,7 @@ use super::{Env, Watch, dll, file, files, substitute};
 use crate::formats::symbols::{self, LinkSymbols};
 use crate::formats::{cudart, elf, windows};
 use crate::model::libraries::{self, RUNTIME};
-use crate::model::{Library, LibraryOrigin, Release};
+use crate::model::{Library, LibraryOrigin, Release, order};
 
 /// Reads the file at `path` as the library `name`. An error's text is meant to follow the path, as
 /// in "is not a library".
@@ -28,7 +28,7 @@ pub fn open(env: &Env, name: &str, path: &Path, origin: LibraryOrigin) -> Result
         loadable: Some(path.to_owned()),
         is_stub: false,
         needed: Vec::new(),
-        abis: symbols::abi_of(&bytes).into_iter().collect(),
+        abis: order::set_of(symbols::abi_of(&bytes)),
         exports: BTreeSet::new(),
         release: None,
     };

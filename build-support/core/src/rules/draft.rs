@@ -1,16 +1,14 @@
 //! Device code that `CUDALOCK_MODE=draft` left unoptimised.
 
-use std::collections::BTreeSet;
-
 use super::Subject;
-use crate::model::{Code, Finding, text};
+use crate::model::{Code, Finding, order, text};
 
 /// `draft-build`, if there are any `libraries` that were built as drafts.
 pub fn draft_build<'a>(
     subject: Subject,
     libraries: impl IntoIterator<Item = &'a str>,
 ) -> Option<Finding> {
-    let libraries = BTreeSet::from_iter(libraries);
+    let libraries = order::set_of(libraries);
     libraries.first()?;
     let names = text::join(libraries.iter().map(|name| format!("`{name}`")), ", ");
     let warning = |place: &str| {

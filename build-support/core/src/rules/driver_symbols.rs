@@ -4,13 +4,15 @@ use super::Subject;
 use super::driver::{driver_not_judged, with_build_remedies};
 use crate::model::driver_symbols::{introduced, release_needed};
 use crate::model::text::{self, file_name};
-use crate::model::{Code, Driver, Finding, Fleet};
+use crate::model::{Code, Driver, Finding, Fleet, order};
 
 /// Those of `symbols` that are functions of a later driver than `driver`, the newest first.
 pub fn newer_than<'a>(driver: &Driver, symbols: &[&'a str]) -> Vec<&'a str> {
     let mut newer = symbols.to_vec();
     newer.retain(|symbol| introduced(symbol) > Some(driver.cuda()));
-    newer.sort_by_key(|&symbol| (std::cmp::Reverse(introduced(symbol)), symbol));
+    order::sort_by(&mut newer, &|a, b| {
+        introduced(b).cmp(&introduced(a)).then(a.cmp(b))
+    });
     newer
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::model::link::{CXX_LIBRARY, CompilerLibrary, CxxName, Shortfall, Taker, describe};
 use crate::model::symbols::DEVICE_LINK_PREFIX;
-use crate::model::{Code, Finding, HostCompiler, Level, Remedy, Step, text};
+use crate::model::{Code, Finding, HostCompiler, Level, Remedy, Step, order, text};
 
 /// The most symbols or files that a finding lists.
 const MOST_LISTED: usize = 5;
@@ -79,7 +79,7 @@ pub fn code_too_large(mut sizes: Vec<(u64, &Path)>) -> Option<Finding> {
         return None;
     }
     sizes.retain(|&(size, _)| size > 0);
-    sizes.sort_by(|a, b| b.cmp(a));
+    order::sort_by(&mut sizes, &|a, b| b.cmp(a));
     let note =
         |(size, source): &(u64, &Path)| format!("{} has {} MiB", source.display(), size >> 20);
     let message = format!(

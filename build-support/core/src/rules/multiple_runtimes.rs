@@ -1,10 +1,9 @@
 //! `multiple-runtimes`: code that ends up together, and that does not agree on one runtime.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::model::text::{self, file_name};
-use crate::model::{Code, Finding, Release, RuntimeChoice};
+use crate::model::{Code, Finding, RuntimeChoice, order};
 
 /// The scope within which code has to share one runtime.
 #[derive(Clone, Copy, Debug)]
@@ -68,10 +67,8 @@ pub fn multiple_runtimes(sharing: Sharing, uses: &[RuntimeUse]) -> Vec<Finding> 
             vec![finding]
         }
         Sharing::Process(path) => {
-            let releases: BTreeSet<Release> = uses
-                .iter()
-                .map(|runtime_use| runtime_use.runtime.release)
-                .collect();
+            let releases =
+                order::set_of(uses.iter().map(|runtime_use| runtime_use.runtime.release));
             let (file, releases) = (file_name(path), text::join(releases, " and "));
             let describe = |runtime_use: &RuntimeUse| {
                 format!(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::model::{
     Arch, BareNumber, Capability, Code, Finding, Gpu, Release, Setting, Suffix, Support,
-    TargetList, Targets, known, text,
+    TargetList, Targets, known, order, text,
 };
 use crate::rules::flags::virtual_arch_replaced;
 use crate::rules::remedies::get_nvcc;
@@ -134,7 +134,7 @@ impl Chooser<'_> {
             .iter()
             .filter_map(|&capability| self.adapt(capability.into()));
         let mut archs: Vec<Arch> = adapted.filter(|&arch| self.nvcc_has(arch)).collect();
-        archs.sort();
+        order::sort(&mut archs);
         archs.dedup();
         archs
     }
@@ -225,8 +225,8 @@ impl Chooser<'_> {
             .copied()
             .filter(|arch| arch.ptx_runs_on(gpu.capability));
         let closest = Targets {
-            sass: sass.max().into_iter().collect(),
-            ptx: ptx.max().into_iter().collect(),
+            sass: order::set_of(sass.max()),
+            ptx: order::set_of(ptx.max()),
             ..Targets::default()
         };
         if closest.is_empty() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{smi, visible};
-use crate::model::{DetectionFailure, Driver, Hardware, text};
+use crate::model::{DetectionFailure, Driver, Hardware, order, text};
 use crate::probe::Env;
 
 /// Asks the driver's library, then `nvidia-smi`. Neither can hang or crash the caller.
@@ -27,7 +27,7 @@ pub fn detect(env: &Env, timeout: Duration) -> Hardware {
         hardware.kernel_driver = kernel_module_version(&banner).or(hardware.kernel_driver);
     }
     hardware.driver = hardware.driver.or(hardware.kernel_driver.clone());
-    hardware.gpus.sort_by_key(|gpu| gpu.capability);
+    order::sort_by(&mut hardware.gpus, &|a, b| a.capability.cmp(&b.capability));
     hardware.gpus.dedup_by_key(|gpu| gpu.capability);
     hardware
 }
