@@ -2,7 +2,7 @@
 //! the parts that it opens, and the package that brings it. A library that is not here can still be linked
 //! by its name.
 
-use super::{Release, soname_major};
+use super::{Release, text};
 use Supplier::{Driver, Separate, Toolkit};
 
 pub const RUNTIME: &str = "cudart";
@@ -539,6 +539,11 @@ pub fn is_nvidias_header(name: &str) -> bool {
         || HEADER_PREFIXES
             .iter()
             .any(|prefix| name.starts_with(prefix))
+}
+
+/// The number after `.so.`.
+pub fn soname_major(soname: &str) -> Option<u32> {
+    text::leading_number(soname.split_once(".so.")?.1)
 }
 
 /// The major release of CUDA that a soname belongs to, if it belongs to just one.

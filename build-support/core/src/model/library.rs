@@ -4,13 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 
-use super::libraries::{RUNTIME, base_name};
-use super::{Abi, Driver, LibraryOrigin, Release, SearchStep, text};
-
-/// The number after `.so.`.
-pub fn soname_major(soname: &str) -> Option<u32> {
-    text::leading_number(soname.split_once(".so.")?.1)
-}
+use super::libraries::{RUNTIME, base_name, soname_major};
+use super::{Abi, Driver, LibraryOrigin, Release, SearchStep};
 
 /// One file of a library.
 #[derive(Clone, Debug)]

@@ -37,6 +37,7 @@ pub use findings::{Findings, Stop};
 pub use fit::*;
 pub use fleet::*;
 pub use host_compiler::*;
+pub use libraries::soname_major;
 pub use library::*;
 pub use origin::*;
 pub use parse_error::*;
