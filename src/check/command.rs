@@ -2,12 +2,13 @@
 //! or else the active Python environment.
 
 use cudalock_core::model::Finding;
-use cudalock_core::probe::{Env, host};
+use cudalock_core::probe::Env;
 
-use super::arguments::CheckArguments;
-use super::report::report;
-use super::{packages, settings, workspace};
+use super::report::{abridge, report};
+use super::settings::{self, CheckArguments};
+use super::workspace;
 use crate::gate::{self, CheckOutcome, Request, cannot_check};
+use crate::interpreter;
 use crate::output::{Format, Output, Status};
 use crate::paths::typed_path;
 
@@ -16,14 +17,14 @@ pub fn run(arguments: &CheckArguments, output: &Output) -> Status {
         Ok(outcome) if arguments.verbose || output.format != Format::Human => {
             report(outcome, output)
         }
-        Ok(outcome) => report(packages::abridge(outcome), output),
+        Ok(outcome) => report(abridge(outcome), output),
         Err(reason) => output.could_not_check(&[reason]),
     }
 }
 
 fn check(arguments: &CheckArguments) -> Result<CheckOutcome, Finding> {
     let env = Env::capture();
-    let mut request = settings::gate_request(&env, arguments)?;
+    let mut request = settings::request_with(&env, arguments)?;
     if let Some(image) = &arguments.image {
         return crate::image::check(&env, request, image, &arguments.paths, &arguments.host);
     }
@@ -69,7 +70,7 @@ fn check_active_environment(env: &Env, mut request: Request) -> Result<CheckOutc
     };
     request.paths = std::mem::take(&mut request.hosts);
     if request.paths.is_empty() && request.sysroot.is_none() {
-        request.paths.extend(host::active_environment(env));
+        request.paths.extend(interpreter::active(env));
     }
     let Some(python) = request.paths.first() else {
         return Err(nothing_to_check("no Python environment is active"));

@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use cudalock_core::model::{Candidate, Code, Finding, Level, Platform, Policy, Release};
 use cudalock_core::probe::toolkit::Prober;
-use cudalock_core::probe::{Env, files, host};
+use cudalock_core::probe::{Env, files};
+use cudalock_core::settings;
 
-use crate::run::host::{ChosenHost, Torch};
+use crate::interpreter;
+use crate::run::host::{ChosenHost, TorchHost};
 use crate::run::remedies::{NOT_FOR_TORCH, blames_toolkit, run_line, too_old_to_fetch_for};
 
 /// The folder that torch would take for the toolkit.
@@ -53,9 +55,10 @@ impl CudaHome {
         if folder == usr || folder.starts_with(usr.join("lib")) {
             return None;
         }
-        let runtime = match folder.join("lib64").exists() {
-            true => "lib64/libcudart.so",
-            false => "lib/libcudart.so",
+        let runtime = if folder.join("lib64").exists() {
+            "lib64/libcudart.so"
+        } else {
+            "lib/libcudart.so"
         };
         let mut needed = ["include/cuda_runtime.h", runtime].into_iter();
         needed.find(|file| !folder.join(file).exists())
@@ -63,7 +66,7 @@ impl CudaHome {
 }
 
 /// Why torch could not build an extension without `cudalock run`, if it could not.
-fn judge(env: &Env, torch: &Torch) -> Option<Finding> {
+fn judge(env: &Env, torch: &TorchHost) -> Option<Finding> {
     let release = torch.release;
     let Some(home) = CudaHome::find(env) else {
         let message = format!("torch is CUDA {release}, and would find no toolkit to build with");
@@ -122,28 +125,30 @@ pub fn add_findings(
     {
         own = own.at_level(Level::Warning);
     }
-    let has_own_nvcc = ["CUDALOCK_NVCC", "NVCC", "CUDACXX"]
+    let has_own_nvcc = [settings::NVCC, "NVCC", "CUDACXX"]
         .iter()
         .any(|name| env.raw(name).is_some());
     let same_cause = findings
         .iter()
         .position(|other| blames_toolkit(other) && other.kind() == own.kind());
-    if let Some(position) = same_cause.filter(|_| !has_own_nvcc) {
+    if !has_own_nvcc && let Some(position) = same_cause {
         findings.remove(position);
         own = own.at_level(Level::Error);
     }
     let folder_of = |interpreter: &Path| interpreter.parent().map(files::real);
-    let active = host::active_environment(env);
+    let active = interpreter::active(env);
     let is_active =
         active.is_some_and(|active| folder_of(&active) == folder_of(&torch.interpreter));
-    let own = own
+    own = own
         .about(&torch.folder)
         .note(format!("torch is {}", torch.folder.display()))
         .help(format!(
             "build under `run`, which sets up a toolkit that fits: `{}`",
             run_line(torch, is_active)
-        ))
-        .with_remedies(is_active.then(|| NOT_FOR_TORCH.to_owned()));
+        ));
+    if is_active {
+        own = own.help(NOT_FOR_TORCH);
+    }
     findings.extend(policy.apply(own));
     true
 }

@@ -4,15 +4,17 @@ use std::ffi::OsString;
 use std::io::Read;
 
 use cudalock_core::model::text::{self, safe};
-use cudalock_core::model::{Code, Finding, ParseError, Setting, symbols};
+use cudalock_core::model::{
+    Code, CommandName, Finding, Invocation, ParseError, Remedy, Setting, symbols,
+};
 use cudalock_core::probe::Env;
-use cudalock_core::rules::remedies::command;
 use serde_json::{Value, json};
 
 use super::named_files::{self, FileCheck};
 use super::paste::Paste;
 use super::recognition::{recognize, recognize_fragment};
-use crate::manual::{self, ManualPage, Symptom, Weight};
+use super::symptoms::{self, Symptom, Weight};
+use crate::manual::{self, ManualPage};
 use crate::output::human::BOLD;
 use crate::output::{Output, Report, Status, json};
 
@@ -34,7 +36,7 @@ pub struct ExplainArguments {
 /// A page, and what led to it.
 struct Answer {
     page: ManualPage,
-    symptom: Option<Symptom>,
+    symptom: Option<&'static Symptom>,
     /// The pasted lines that hold the symptom.
     quoted: Option<String>,
     /// Which releases of the CUDA runtime have a symbol that the text names.
@@ -63,7 +65,7 @@ pub fn run(arguments: &ExplainArguments, output: &Output) -> Status {
             json!({"codes": codes}),
         );
     }
-    match typed_text(arguments).and_then(|typed| answer(&Env::capture(), &typed)) {
+    match typed_text(arguments).and_then(|typed| answer(&Env::capture(), &typed, output.name)) {
         Ok(answer) => {
             let findings = answer
                 .check
@@ -99,7 +101,7 @@ fn typed_text(arguments: &ExplainArguments) -> Result<String, Finding> {
     }
 }
 
-fn answer(env: &Env, typed: &str) -> Result<Answer, Finding> {
+fn answer(env: &Env, typed: &str, command: CommandName) -> Result<Answer, Finding> {
     let name = text::trim_quotes(typed)
         .replace([' ', '_'], "-")
         .to_ascii_lowercase();
@@ -131,7 +133,7 @@ fn answer(env: &Env, typed: &str) -> Result<Answer, Finding> {
     if let Err(reason @ ParseError::NotACode(_, text::Suggestion(Some(_)))) = code
         && !typed.trim().contains(char::is_whitespace)
     {
-        let reason = format!("{reason} (`{} explain` lists the codes)", command());
+        let reason = format!("{reason} (`{} explain` lists the codes)", command.typed());
         return Err(Setting::of_argument("CODE", typed).refuse(Code::InvalidSetting, reason));
     }
 
@@ -146,11 +148,15 @@ fn answer(env: &Env, typed: &str) -> Result<Answer, Finding> {
     };
     // In a longer text, a function of the runtime's says nothing of the cause.
     let is_about_symbol = symptom.map_or(text::items(typed).count() <= 8, |symptom| {
-        symptom.code == Code::UnresolvedSymbol.name() || paste.lines.len() == 1
+        symptom.page == Code::UnresolvedSymbol.name() || paste.lines.len() == 1
     });
-    let history = history(quoted.as_deref().unwrap_or(typed)).filter(|_| is_about_symbol);
+    let history = if is_about_symbol {
+        history(quoted.as_deref().unwrap_or(typed))
+    } else {
+        None
+    };
     let worst_finding = check.as_ref().and_then(|check| check.findings.last());
-    let page = (symptom.map(|symptom| symptom.code))
+    let page = (symptom.map(|symptom| symptom.page.as_str()))
         .or(worst_finding
             .filter(|finding| finding.is_error())
             .map(Finding::code))
@@ -175,15 +181,13 @@ fn history(text: &str) -> Option<String> {
 fn not_known(env: &Env, paste: &Paste, check: Option<FileCheck>) -> Finding {
     let message =
         "this text is not known: it is no finding's code, and holds no error that the manual lists";
-    let environment = match named_files::python_of_traceback(env, paste) {
-        Some(python) => format!("cudalock check {}", text::shell_word(python.display())),
-        None => "cudalock check".to_owned(),
-    };
+    let python = named_files::python_of_traceback(env, paste);
+    let check_python = Invocation::new("cudalock").arg("check").args(python);
     Finding::error(Code::InvalidSetting, message)
         .with_notes(check.map(|check| format!("`{}` finds no error", check.command())))
-        .help(format!(
-            "if an import fails, check the Python environment: `{environment}`"
-        ))
+        .help(
+            Remedy::new("if an import fails, check the Python environment: ").example(check_python),
+        )
         .help("if a program does not start, check it: `cudalock check PROGRAM`")
         .help("if a build fails, see what it would pick: `cudalock doctor`")
         .help("`cudalock explain` lists the codes")
@@ -226,12 +230,12 @@ impl Answer {
         if let Some(advice) = self.symptom.and_then(Symptom::advice) {
             shown += &format!("{BOLD}For this text.{BOLD:#} {advice}\n\n");
         }
+        shown += &manual::plain(self.page.text);
         // Whoever has a message needs no list of other messages.
-        let page = match self.symptom {
-            Some(_) => self.page.explanation(),
-            None => self.page.text,
-        };
-        shown += &format!("{}\n", manual::plain(page));
+        if self.symptom.is_none() {
+            shown += &manual::plain(&symptoms::lists(self.page.code));
+        }
+        shown += "\n";
         if let Some(history) = &self.history {
             shown += &format!("\nOf CUDA's runtimes, {history}.\n");
         }
@@ -252,7 +256,7 @@ impl Answer {
         let files = self.check.iter().flat_map(|check| &check.files);
         json!({
             "code": self.page.code,
-            "text": self.page.text,
+            "text": self.page.text.to_owned() + &symptoms::lists(self.page.code),
             "history": self.history,
             "matched": self.quoted,
             "guess": self.is_guess(),

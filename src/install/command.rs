@@ -8,7 +8,7 @@ use cudalock_core::probe::Env;
 use serde_json::json;
 
 use super::{proof, request};
-use crate::output::{Format, Output, Report, Status, human, json};
+use crate::output::{Format, Output, Report, Status, json};
 
 #[derive(clap::Args)]
 pub struct InstallArguments {
@@ -35,9 +35,10 @@ struct Plan {
 fn plan(env: &Env, arguments: &InstallArguments) -> Result<Plan, Finding> {
     let libraries = libraries::parse_names(&arguments.libraries.join(","))?;
     // Someone who asks for libraries wants them for the toolkit that their builds use.
-    let installed = match arguments.libraries.is_empty() {
-        true => Vec::new(),
-        false => request::usable_toolkits(env),
+    let installed = if arguments.libraries.is_empty() {
+        Vec::new()
+    } else {
+        request::usable_toolkits(env)
     };
     let release = match &arguments.matching {
         Some(path) => request::release_matching(env, path)?,
@@ -98,16 +99,14 @@ pub fn run(arguments: &InstallArguments, output: &Output) -> Status {
         });
     }
     // Standard output is the path alone, for `CUDALOCK_NVCC="$(cargo cudalock install)"`.
-    for finding in &findings {
-        anstream::eprintln!("{}", human::render_finding(finding));
-    }
+    output.print_errors(&findings);
     for folder in folders {
         Progress::Shown.say(&format!("ready: {}", folder.display()));
     }
     if let Some(nvcc) = nvcc {
-        eprintln!(
-            "cudalock: CUDA {release} works. Builds find it when no other toolkit fits; to insist on it, set `CUDALOCK_NVCC` to:"
-        );
+        Progress::Shown.say(&format!(
+            "CUDA {release} works. Builds find it when no other toolkit fits; to insist on it, set `CUDALOCK_NVCC` to:"
+        ));
         output.print(&format!("{}\n", nvcc.display()));
     }
     status

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cudalock_core::model::{Finding, Level};
+use cudalock_core::model::{CommandName, Finding, Level};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -13,24 +14,25 @@ use crate::paths::relative_to_cwd;
 
 const SCHEMA: &str = "https://json.schemastore.org/sarif-2.1.0.json";
 
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+
 /// A relative reference for a file below the working folder, and otherwise a `file:` URI.
 fn uri(path: &Path) -> String {
     let path = relative_to_cwd(path);
-    let mut uri = String::from(if path.is_absolute() { "file://" } else { "" });
-    for &byte in path.as_os_str().as_encoded_bytes() {
-        if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-            uri.push(byte.into());
-        } else {
-            uri += &format!("%{byte:02X}");
-        }
-    }
-    uri
+    let scheme = if path.is_absolute() { "file://" } else { "" };
+    let encoded = percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED_IN_PATHS);
+    format!("{scheme}{encoded}")
 }
 
 /// A finding's text without its `level[code]: ` label. Braces and brackets are escaped, because
 /// SARIF reads them as placeholders and links.
-fn message(finding: &Finding) -> String {
-    let shown = finding.to_string();
+fn message(finding: &Finding, name: CommandName) -> String {
+    let shown = finding.text(name);
     let text = shown
         .split_once(": ")
         .map_or(shown.as_str(), |(_, rest)| rest);
@@ -50,7 +52,7 @@ fn fingerprint(finding: &Finding, uri: &str) -> String {
     hash[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn result(finding: &Finding, rule_index: usize) -> Value {
+fn result(finding: &Finding, rule_index: usize, name: CommandName) -> Value {
     // Code scanning drops a result that has no location, and needs a region although a binary has no lines.
     let uri = uri(finding.path().unwrap_or(Path::new("Cargo.toml")));
     let region = json!({"startLine": 1, "startColumn": 1, "endLine": 1, "endColumn": 1});
@@ -58,7 +60,7 @@ fn result(finding: &Finding, rule_index: usize) -> Value {
         "ruleId": finding.code(),
         "ruleIndex": rule_index,
         "level": finding.level().to_string(),
-        "message": {"text": message(finding)},
+        "message": {"text": message(finding, name)},
         "partialFingerprints": {"primaryLocationLineHash": fingerprint(finding, &uri)},
         "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}],
     })
@@ -79,12 +81,12 @@ fn rule(code: &str, level: Level) -> Value {
         "shortDescription": {"text": page.summary()},
         "fullDescription": {"text": page.summary_and_cause()},
         "defaultConfiguration": {"level": level.to_string()},
-        "help": {"text": manual::plain(page.explanation()), "markdown": page.explanation()},
+        "help": {"text": manual::plain(page.text), "markdown": page.text},
         "properties": {"tags": ["cuda"], "problem.severity": severity},
     })
 }
 
-pub fn document(report: &Report) -> Value {
+pub fn document(report: &Report, name: CommandName) -> Value {
     let mut levels = BTreeMap::new();
     for finding in report.findings {
         let level = levels.entry(finding.code()).or_insert(Level::Note);
@@ -93,7 +95,7 @@ pub fn document(report: &Report) -> Value {
     let results = report
         .findings
         .iter()
-        .map(|finding| result(finding, levels.range(..finding.code()).count()));
+        .map(|finding| result(finding, levels.range(..finding.code()).count(), name));
     json!({
         "$schema": SCHEMA,
         "version": "2.1.0",

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use cudalock_core::model::Finding;
+use cudalock_core::model::{CommandName, Finding};
 use serde_json::Value;
 
 use super::report::{Report, Status};
@@ -26,6 +26,8 @@ pub enum Format {
 /// Writes to standard output, and remembers whether a write failed.
 pub struct Output {
     pub format: Format,
+    /// What remedies call this command.
+    pub name: CommandName,
     is_on_standard_error: bool,
     write_failed: Cell<bool>,
 }
@@ -34,6 +36,7 @@ impl Output {
     pub fn new(format: Format) -> Self {
         Self {
             format,
+            name: cudalock_core::rules::remedies::command_name(),
             is_on_standard_error: false,
             write_failed: Cell::new(false),
         }
@@ -50,7 +53,7 @@ impl Output {
     /// Writes `text`. Colours are removed unless the output is a terminal and `NO_COLOR` is unset.
     pub fn print(&self, text: &str) {
         if self.is_on_standard_error {
-            return anstream::eprint!("{text}");
+            return print_to_standard_error(text);
         }
         let mut stdout = anstream::stdout().lock();
         match stdout
@@ -59,7 +62,7 @@ impl Output {
         {
             // A broken pipe is not an error: a reader such as `head` closes it once it has enough.
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-                eprintln!("error: cannot write the result: {error}");
+                print_to_standard_error(&format!("error: cannot write the result: {error}\n"));
                 self.write_failed.set(true);
             }
             _ => {}
@@ -68,10 +71,10 @@ impl Output {
 
     pub fn report(&self, report: Report) -> Status {
         self.print(&match self.format {
-            Format::Human => human::render(&report),
-            Format::Json => json::to_escaped_string(&json::document(&report)),
-            Format::Sarif => json::to_escaped_string(&sarif::document(&report)),
-            Format::Github => github::render(&report),
+            Format::Human => human::render(&report, self.name),
+            Format::Json => json::render(&report, self.name),
+            Format::Sarif => json::to_escaped_string(&sarif::document(&report, self.name)),
+            Format::Github => github::render(&report, self.name),
         });
         report.status
     }
@@ -79,7 +82,7 @@ impl Output {
     /// Prints findings to standard error, where people see them even if the report is redirected.
     pub fn print_errors(&self, reasons: &[Finding]) {
         for reason in reasons {
-            anstream::eprintln!("{}", human::render_finding(reason));
+            print_to_standard_error(&(human::render_finding(reason, self.name) + "\n"));
         }
     }
 
@@ -106,4 +109,9 @@ impl Output {
         }
         ExitCode::from(status as u8)
     }
+}
+
+/// Unlike `eprint!`, this does not panic if it fails. There is nowhere left to say so.
+fn print_to_standard_error(text: &str) {
+    let _ = anstream::stderr().write_all(text.as_bytes());
 }

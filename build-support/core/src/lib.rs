@@ -10,8 +10,10 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`model`] | Releases, targets, drivers, origins, findings, and the table of CUDA's libraries |
+//! | [`settings`] | Every variable, with its type |
 //! | [`formats`] | Bytes or text in, facts out |
-//! | [`probe`] | Looks at this machine, and writes nothing |
+//! | [`probe`] | Looks at this machine |
+//! | [`python`] | Reads Python environments, and simulates the start-up of a host |
 //! | [`rules`] | Facts in, findings out, with no I/O |
 //! | [`select`] | Settings and candidates in, a choice out, with no I/O |
 //! | [`compile`] | Plans, runs nvcc, caches and verifies |
@@ -23,9 +25,11 @@ pub mod formats;
 pub mod install;
 pub mod model;
 pub mod probe;
+pub mod python;
 pub mod resolve;
 pub mod rules;
 pub mod select;
+pub mod settings;
 
 #[cfg(test)]
 mod testing;

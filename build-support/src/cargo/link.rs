@@ -145,12 +145,8 @@ fn symlink_for_loader(folder: &Path, library: &Library) -> io::Result<Option<Pat
             neighbours.push(library_folder.join(name));
         }
     }
-    for pattern in [
-        format!("lib{}-builtins.so.*", library.name),
-        format!("{}Lt64_*.dll", library.name),
-        format!("{}-builtins64_*.dll", library.name),
-    ] {
-        neighbours.extend(files::glob(library_folder, &pattern));
+    if let Some(known) = libraries::named(&library.name) {
+        neighbours.extend(files::glob_all(library_folder, known.neighbours));
     }
     neighbours.retain(|neighbour| neighbour.is_file());
     for neighbour in neighbours {
@@ -172,10 +168,12 @@ fn symlink_for_loader(folder: &Path, library: &Library) -> io::Result<Option<Pat
 
 fn symlink_or_copy(target: &Path, link: &Path) -> io::Result<()> {
     let _ = fs::remove_file(link);
-    #[cfg(unix)]
-    let linked = std::os::unix::fs::symlink(target, link);
-    #[cfg(not(unix))]
-    let linked = fs::hard_link(target, link);
+    // Windows lets few users make symbolic links.
+    let linked = if cfg!(windows) {
+        fs::hard_link(target, link)
+    } else {
+        files::symlink(target, link)
+    };
     linked.or_else(|_| fs::copy(target, link).map(drop))
 }
 

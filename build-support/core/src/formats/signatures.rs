@@ -3,6 +3,7 @@
 //! Sizes are all that both kinds of code record, so they are all that is read.
 
 use super::{elf, find, find_all, u16_at, u32_at};
+use crate::model::order;
 use crate::model::text;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,8 +29,10 @@ pub fn of_ptx(ptx: &[u8]) -> Vec<Signature> {
         let (name, rest) = head.split_once('(').unwrap_or((&head, ")"));
         let (list, directives) = rest.split_once(')').unwrap_or((rest, ""));
         // A semicolon ends a declaration whose definition comes later.
-        let is_declaration = name.contains(';') || directives.trim_start().starts_with(';');
-        let Some(symbol) = name.split_whitespace().next().filter(|_| !is_declaration) else {
+        if name.contains(';') || directives.trim_start().starts_with(';') {
+            continue;
+        }
+        let Some(symbol) = name.split_whitespace().next() else {
             continue;
         };
         let parameters = list.split(',').map(str::trim).filter(|one| !one.is_empty());
@@ -60,7 +63,8 @@ pub fn of_cubin(cubin: &[u8]) -> Vec<Signature> {
         let sections = sections.iter();
         sections.filter_map(move |section| Some((section.name.strip_prefix(prefix)?, section.data)))
     };
-    let attributes: std::collections::BTreeMap<_, _> = with_prefix(b".nv.info.").collect();
+    let mut attributes = std::collections::BTreeMap::new();
+    attributes.extend(with_prefix(b".nv.info."));
     let kernel = |(name, _)| Signature {
         symbol: String::from_utf8_lossy(name).into_owned(),
         sizes: attributes
@@ -97,7 +101,7 @@ fn sizes_in_attributes(mut rest: &[u8]) -> Option<Vec<u32>> {
         parameters.push((u16_at(value, 4)?, size));
         end = end.max(u32::from(u16_at(value, 6)?) + size);
     }
-    parameters.sort();
+    order::sort(&mut parameters);
     // A release that described parameters in a new way would otherwise seem to have none.
     (end == total).then(|| parameters.into_iter().map(|(_, size)| size).collect())
 }

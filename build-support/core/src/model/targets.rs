@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use super::order;
 use super::text::{self, Suggestion};
 use super::{Arch, Capability, ParseError, Suffix};
 
@@ -52,7 +53,9 @@ impl Targets {
     pub fn virtuals_of(&self, real: Arch) -> Vec<Arch> {
         let mut virtuals = Vec::new();
         for &(made, from) in &self.made_from {
-            virtuals.extend((made == real).then_some(from));
+            if made == real {
+                virtuals.push(from);
+            }
         }
         if virtuals.is_empty() && self.sass.contains(&real) {
             virtuals.push(real);
@@ -74,7 +77,7 @@ impl Targets {
         let mut virtuals = self.virtuals_of(real);
         self.sass.insert(real);
         virtuals.push(from);
-        virtuals.sort();
+        order::sort(&mut virtuals);
         virtuals.dedup();
         if virtuals != [real] {
             self.made_from.retain(|pair| pair.0 != real);
@@ -273,7 +276,8 @@ impl TargetList {
             return Some(());
         }
         let arch = Arch::parse(name)?;
-        match from.filter(|_| name.starts_with("sm_")) {
+        let from = if name.starts_with("sm_") { from } else { None };
+        match from {
             _ if !sass => {}
             // nvcc makes `sm_103f` of `arch=compute_100f,code=sm_103`.
             Some(from) if from.suffix == Suffix::Family && from.ptx_runs_on(arch.capability) => {

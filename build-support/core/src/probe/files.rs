@@ -1,17 +1,19 @@
-//! File system helpers: listings, glob patterns, and fingerprints of files.
+//! File system helpers: listings, glob patterns, fingerprints of files, links and locks.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::formats::entry::digest;
+use crate::model::order;
 
 /// The entries of a folder, sorted by name. An unreadable folder counts as empty.
 pub fn list(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-    paths.sort();
+    order::sort(&mut paths);
     paths
 }
 
@@ -69,7 +71,10 @@ pub fn glob(base: &Path, pattern: &str) -> Vec<PathBuf> {
                 };
                 next.extend(list(&folder).into_iter().filter(wanted));
             } else {
-                next.extend(Some(folder.join(part)).filter(|path| path.exists()));
+                let path = folder.join(part);
+                if path.exists() {
+                    next.push(path);
+                }
             }
         }
         found = next;
@@ -115,13 +120,12 @@ fn matches_pattern(pattern: &str, name: &str) -> bool {
 
 /// Sorts paths so that `cuda-12.10` comes before `cuda-12.9`.
 pub fn sort_newest_first(paths: &mut [PathBuf]) {
-    paths.sort_by_cached_key(|path| {
+    let numbers = |path: &Path| -> Vec<u64> {
         let text = path.to_string_lossy();
-        let numbers = text
-            .split(|c: char| !c.is_ascii_digit())
-            .filter_map(|digits| digits.parse().ok());
-        std::cmp::Reverse(numbers.collect::<Vec<u64>>())
-    });
+        let pieces = text.split(|c: char| !c.is_ascii_digit());
+        pieces.filter_map(|digits| digits.parse().ok()).collect()
+    };
+    order::sort_by(paths, &|a, b| numbers(b).cmp(&numbers(a)));
 }
 
 /// Sixteen hex digits that no other call gives, in this process or another.
@@ -165,6 +169,29 @@ pub fn stat(metadata: &fs::Metadata) -> String {
     // the fingerprint never match, so the contents are always compared.
     #[cfg(not(unix))]
     format!("{}:{:?}", metadata.len(), SystemTime::now()).replace(' ', "")
+}
+
+/// Makes `link` a symbolic link to `target`.
+pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(target, link);
+    #[cfg(windows)]
+    return std::os::windows::fs::symlink_file(target, link);
+}
+
+/// Creates the file at `path` and its folder, and locks it. If another process has the lock, this calls
+/// `before_waiting`. The lock lasts until the result is dropped, or its process ends.
+pub fn lock(path: &Path, before_waiting: &dyn Fn()) -> io::Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let file = File::create(path)?;
+    match file.try_lock() {
+        Err(fs::TryLockError::WouldBlock) => {
+            before_waiting();
+            file.lock()?;
+        }
+        result => result?,
+    }
+    Ok(file)
 }
 
 #[cfg(test)]

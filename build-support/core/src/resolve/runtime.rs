@@ -10,13 +10,25 @@ use crate::model::libraries::RUNTIME;
 use crate::model::{
     Code, Finding, Findings, HostRuntimeOrigin, Library, LibraryOrigin, Setting, text,
 };
-use crate::probe::{Env, host, library, library_search};
-use crate::rules::host::host_without_cuda;
+use crate::probe::{Env, library, library_search};
+use crate::python::{self, HostFacts};
 use crate::select::Settings;
 use crate::select::libraries::{RuntimeRequest, runtime_request};
 
 const CUDART_SETTING_HELP: &str =
     "give `static`, `shared`, or the path of a libcudart or of its folder";
+
+/// The facts of the host, if one is named. A build examines it here and nowhere else.
+pub fn examine_host(context: &Context, settings: &Settings) -> Option<HostFacts> {
+    let (env, setting) = (context.env, settings.host.as_ref()?);
+    let examined = context.options.examined_host.clone();
+    examined.or_else(|| {
+        Some(HostFacts::examine(
+            env,
+            &python::locate(env, &setting.value),
+        ))
+    })
+}
 
 pub enum PlannedRuntime {
     /// No runtime is linked.
@@ -36,6 +48,7 @@ impl PlannedRuntime {
     pub fn read(
         context: &Context,
         settings: &Settings,
+        host: Option<&HostFacts>,
         findings: &mut Findings,
     ) -> Result<Self, Finding> {
         if context.purpose == Purpose::Modules {
@@ -43,19 +56,20 @@ impl PlannedRuntime {
             // guides the choice of toolkit, so that a crate's modules and libraries come from the
             // same one.
             return Ok(
-                Self::open(context, settings, &mut Findings::default()).unwrap_or(Self::None)
+                Self::open(context, settings, host, &mut Findings::default()).unwrap_or(Self::None),
             );
         }
-        Self::open(context, settings, findings)
+        Self::open(context, settings, host, findings)
     }
 
     fn open(
         context: &Context,
         settings: &Settings,
+        host: Option<&HostFacts>,
         findings: &mut Findings,
     ) -> Result<Self, Finding> {
-        let mut open_host_runtime = || match &settings.host {
-            Some(setting) => shared_runtime_of_host(context.env, setting, findings),
+        let mut open_host_runtime = || match settings.host.as_ref().zip(host) {
+            Some((setting, host)) => shared_runtime_of_host(context.env, setting, host, findings),
             None => Ok(None),
         };
         let (linker, of_host) =
@@ -144,10 +158,11 @@ fn open_runtime_at_path(context: &Context, setting: &Setting) -> Result<Library,
 fn shared_runtime_of_host(
     env: &Env,
     setting: &Setting,
+    host: &HostFacts,
     findings: &mut Findings,
 ) -> Result<Option<Library>, Finding> {
     let with_origin = |finding: Finding| finding.note(format!("the host comes from {setting}"));
-    match host::runtime(env, &host::locate(env, &setting.value)).map_err(with_origin)? {
+    match host.runtime.clone() {
         Ok(runtime) if runtime.origin == HostRuntimeOrigin::Contained => {
             let message = format!(
                 "the host keeps its CUDA {} runtime to itself, so this crate gets one of its own",
@@ -160,7 +175,11 @@ fn shared_runtime_of_host(
             let origin = LibraryOrigin::Host(setting.clone(), runtime.origin);
             open_named(env, setting, &runtime.path, origin).map(Some)
         }
-        Err(_) if findings.policy.allows(Code::HostWithoutCuda) => Ok(None),
-        Err(host) => Err(with_origin(host_without_cuda(&host))),
+        Err(fault)
+            if fault.kind() == Code::HostWithoutCuda && findings.policy.allows(fault.kind()) =>
+        {
+            Ok(None)
+        }
+        Err(fault) => Err(with_origin(fault)),
     }
 }

@@ -1,7 +1,7 @@
 //! The sequence of steps that turns options and variables into a toolkit, a host compiler,
 //! libraries and targets.
 
-use super::runtime::PlannedRuntime;
+use super::runtime::{PlannedRuntime, examine_host};
 use super::{Context, Observations, Purpose, host_compiler, libraries, settings, toolkit};
 use crate::model::libraries::DRIVER_SONAME;
 use crate::model::{
@@ -33,7 +33,8 @@ pub fn resolve(
     } = *context;
     let mut settings = settings::read(options, env, findings)?;
     let fleet = choose_fleet(context, &settings, observations, findings);
-    let runtime = PlannedRuntime::read(context, &settings, findings)?;
+    let host = examine_host(context, &settings);
+    let runtime = PlannedRuntime::read(context, &settings, host.as_ref(), findings)?;
     let needs = toolkit_needs(context, &settings, &fleet, &runtime);
 
     // The host compiler's probe runs in the background while the toolkits are probed.
@@ -102,7 +103,7 @@ pub fn resolve(
         )]);
     }
 
-    let Some(host_compiler) = host_compiler.filter(|_| !targets.is_empty()) else {
+    let (Some(host_compiler), false) = (host_compiler, targets.is_empty()) else {
         findings.stop_if_errors()?;
         return Err(no_target_left().into());
     };
@@ -110,6 +111,7 @@ pub fn resolve(
         fetched_headers: super::on_demand::header_folders(env, &toolkit),
         toolkit,
         host_compiler,
+        host,
         libraries,
         targets,
         fleet,
@@ -189,10 +191,10 @@ fn rename_targets(settings: &mut Settings, toolkit: &Toolkit, findings: &mut Fin
 /// The stub or forward-compatibility library that the loader would load in place of the driver, if
 /// any. This matters in every build, because even a static runtime opens the driver's library.
 fn driver_substitute(context: &Context) -> Option<Substitute> {
-    let cpu = context
-        .platform
-        .cpu()
-        .filter(|_| !context.platform.is_windows())?;
+    if context.platform.is_windows() {
+        return None;
+    }
+    let cpu = context.platform.cpu()?;
     // The search changes nothing that is built, so its inputs are no reason to build again.
     let env = context.env.untracked_copy();
     let hit = loader::for_new_program(&env, DRIVER_SONAME, cpu, context.build_folder)?;
@@ -214,6 +216,10 @@ fn toolkit_needs(
             Some(requested) if !requested.list.native => requested.list.targets.archs().collect(),
             _ => fleet.gpus.iter().map(|gpu| gpu.capability.into()).collect(),
         },
-        glibc: glibc::version().filter(|_| !context.platform.is_cross()),
+        glibc: if context.platform.is_cross() {
+            None
+        } else {
+            glibc::version()
+        },
     }
 }

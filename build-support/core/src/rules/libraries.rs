@@ -4,14 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::objects::{Destination, wrong_machine};
 use super::releases::{self, KnownRelease};
-use super::remedies::{how_to_fetch, how_to_get};
-use crate::model::libraries::{
-    self, DEVICE_RUNTIME, DRIVER, LibraryPackage, RUNTIME, Supplier, base_name,
-};
+use super::remedies::{get_nvcc, how_to_fetch};
+use crate::model::libraries::{self, DEVICE_RUNTIME, DRIVER, LibraryPackage, RUNTIME, base_name};
 use crate::model::{
-    Code, Finding, Level, Library, LibraryOrigin, LinkedLibrary, NoLibrary, Platform, Setting,
-    Toolkit, text,
+    Code, Finding, Invocation, Level, Library, LibraryOrigin, LinkedLibrary, NoLibrary, Platform,
+    Remedy, Setting, Step, Toolkit, text,
 };
+use crate::settings;
 
 /// The program that picks a library's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,43 +40,39 @@ pub fn remedies(
     linked: &LinkedLibrary,
     consumer: Consumer,
     file: &Library,
-) -> Vec<String> {
+) -> Vec<Remedy> {
     let nvcc = toolkit.release;
-    let other_nvcc = file
-        .release
-        .filter(|release| *release != nvcc)
-        .map(|release| {
-            format!(
-                "build with the nvcc of that runtime, CUDA {release}: {}",
-                how_to_get(release)
-            )
-        });
+    let mut remedies = Vec::new();
     if consumer == Consumer::Loader {
-        let other_file = format!(
-            "make the loader take the file that is linked: {}",
-            search_path_hint(&linked.linker)
-        );
-        return std::iter::once(other_file).chain(other_nvcc).collect();
+        let lead = lead_loader_to(&linked.linker);
+        remedies.push(lead.after("make the loader take the file that is linked: "));
     }
-    let other_file = match file.origin {
-        LibraryOrigin::Host(..) => format!("or use a host that was built for CUDA {nvcc}"),
-        LibraryOrigin::Setting(_) => {
-            "or link this toolkit's own runtime: `export CUDALOCK_CUDART=static`".to_owned()
-        }
-        _ => format!(
-            "install the lib{} of CUDA {nvcc}{}",
-            file.name,
-            package_hint(toolkit, &file.name)
+    if let Some(release) = file.release
+        && release != nvcc
+    {
+        let purpose = format!("build with the nvcc of that runtime, CUDA {release}: ");
+        remedies.push(get_nvcc(release).after(purpose));
+    }
+    if consumer == Consumer::Loader {
+        return remedies;
+    }
+    remedies.push(match file.origin {
+        LibraryOrigin::Host(..) => format!("or use a host that was built for CUDA {nvcc}").into(),
+        LibraryOrigin::Setting(_) => Remedy::new("or link this toolkit's own runtime: ")
+            .step(Step::Set(settings::CUDART, "static".into())),
+        _ => install_beside(
+            toolkit,
+            &file.name,
+            format!("install the lib{} of CUDA {nvcc}", file.name),
         ),
-    };
-    let package = libraries::package_of(&file.name).filter(|_| is_of_other_major(toolkit, file));
-    let fetch = package.and_then(|package| how_to_fetch(package, nvcc));
-    let fetch = fetch.map(|remedy| format!("or {remedy}"));
-    other_nvcc
-        .into_iter()
-        .chain([other_file])
-        .chain(fetch)
-        .collect()
+    });
+    if is_of_other_major(toolkit, file)
+        && let Some(package) = libraries::package_of(&file.name)
+        && let Some(fetch) = how_to_fetch(package, nvcc)
+    {
+        remedies.push(fetch.after("or "));
+    }
+    remedies
 }
 
 /// Whether `file` belongs to another major release, and is in a place that a fetched one would come before.
@@ -102,14 +97,16 @@ fn other_major(toolkit: &Toolkit, file: &Library) -> Option<u32> {
 }
 
 /// The command that puts the library's folder first on the loader's search path.
-fn search_path_hint(library: &Library) -> String {
+fn lead_loader_to(library: &Library) -> Remedy {
     let file = library.loadable.as_ref().unwrap_or(&library.path);
-    let folder = file.parent().unwrap_or(file).display();
+    let folder = file.parent().unwrap_or(file);
     if library.is_for_windows() {
-        return format!("`set \"PATH={folder};%PATH%\"`, or copy the DLL beside the program");
+        return Remedy::new("`set \"PATH=")
+            .path(folder)
+            .words(";%PATH%\"`, or copy the DLL beside the program")
+            .implying(Step::Prepend("PATH", vec![folder.into()]));
     }
-    let folder = text::shell_word(folder);
-    format!("`export LD_LIBRARY_PATH={folder}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}`")
+    Remedy::new("").step(Step::Prepend("LD_LIBRARY_PATH", vec![folder.into()]))
 }
 
 /// `release-mismatch` and `runtime-older`: the release of each file against the toolkit's.
@@ -163,38 +160,40 @@ pub fn releases(toolkit: &Toolkit, linked: &LinkedLibrary) -> Vec<Finding> {
     files(linked).filter_map(judge).collect()
 }
 
-/// The end of a remedy that names the package which holds a library. It follows the way that the
-/// toolkit was installed: wheels, conda or another installer.
-fn package_hint(toolkit: &Toolkit, name: &str) -> String {
+/// The remedy that starts with `purpose` and names the package which holds a library. It follows the
+/// way that the toolkit was installed: wheels, conda or another installer.
+fn install_beside(toolkit: &Toolkit, name: &str, purpose: String) -> Remedy {
     let release = toolkit.release;
-    let base = base_name(name).trim_end_matches("Lt").to_lowercase();
-    let site_packages = toolkit.wheel_folder().and_then(Path::parent);
-    let is_separate =
-        libraries::named(name).is_some_and(|known| known.supplier == Supplier::Separate);
-    let prefix = text::shell_word(toolkit.root.display());
-    match (site_packages, base.as_str()) {
-        (Some(_), DRIVER) => "; no wheel has its stub, so install the driver, or name in `LIBRARY_PATH` the `stubs` folder of conda-forge's `cuda-driver-dev`".to_owned(),
-        _ if is_separate => format!(
-            ", as it is no part of the toolkit: `pip install nvidia-{base}-cu{}` in the active Python environment",
-            release.major()
-        ),
-        (Some(_), _) if name.ends_with("_static") => {
-            format!("; the wheels have only the shared one, so ask for `{}`", base_name(name))
+    let remedy = Remedy::new(purpose);
+    let package = libraries::named(name).and_then(|library| library.package);
+    let is_static = name.ends_with("_static");
+    let pip_install = |requirement: String| Invocation::new("pip").arg("install").arg(requirement);
+    match (toolkit.wheel_folder().and_then(Path::parent), package) {
+        (_, Some(package)) if package.is_separate() => remedy
+            .words(", as it is no part of the toolkit: ")
+            .step(pip_install(package.wheel(release.major())))
+            .words(" in the active Python environment"),
+        (Some(_), _) if base_name(name) == DRIVER => remedy.words("; no wheel has its stub, so install the driver, or name in `LIBRARY_PATH` the `stubs` folder of conda-forge's `cuda-driver-dev`"),
+        (Some(_), _) if is_static => {
+            remedy.words(format!("; the wheels have only the shared one, so ask for `{}`", base_name(name)))
         }
-        (Some(site), _) => format!(
-            ": `pip install 'cuda-toolkit[{base}]=={release}.*'` in the toolkit's Python environment ({})",
-            site.display()
-        ),
-        (None, _) if toolkit.is_from_conda => {
-            let package = match base.as_str() {
-                DRIVER => "cuda-driver-dev".to_owned(),
-                RUNTIME | DEVICE_RUNTIME => "cuda-cudart-static".to_owned(),
-                "nvrtc" => "cuda-nvrtc-dev".to_owned(),
-                _ => format!("lib{base}-{}", if name.ends_with("_static") { "static" } else { "dev" }),
+        // The `pip` on `PATH` may be that of another environment.
+        (Some(site_packages), Some(package)) => remedy
+            .words(": ")
+            .example(pip_install(format!("cuda-toolkit[{}]=={release}.*", package.name)))
+            .words(" in the toolkit's Python environment (")
+            .path(site_packages)
+            .words(")"),
+        (None, _) if toolkit.is_from_conda && (package.is_some() || base_name(name) == DRIVER) => {
+            let conda = match package {
+                Some(package) if is_static || package.name == RUNTIME => format!("{}-static", package.conda_name),
+                Some(package) => format!("{}-dev", package.conda_name),
+                None => "cuda-driver-dev".to_owned(),
             };
-            format!(": `conda install -p {prefix} -c conda-forge {package}`")
+            let install = Invocation::new("conda").args(["install", "-p"]).arg(&toolkit.root);
+            remedy.words(": ").step(install.args(["-c", "conda-forge", &conda]))
         }
-        (None, _) => ", with the installer that the toolkit came from".to_owned(),
+        _ => remedy.words(", with the installer that the toolkit came from"),
     }
 }
 
@@ -243,8 +242,11 @@ fn not_installed_error(
     let base = base_name(name);
     let offered = || libraries::offered().map(|library| library.name);
     let is_known = base == DEVICE_RUNTIME || offered().any(|known| known == base);
-    let is_misspelt = !is_known && package.is_none();
-    let hint = text::suggestion(base, offered().filter(|_| is_misspelt));
+    let hint = if is_known || package.is_some() {
+        text::Suggestion(None)
+    } else {
+        text::suggestion(base, offered())
+    };
     let message = format!(
         "found no {kind} lib{base} for CUDA {}{hint}",
         toolkit.release
@@ -259,9 +261,9 @@ fn not_installed_error(
     let fetch = package.and_then(|package| how_to_fetch(package, toolkit.release));
     let or = if fetch.is_some() { "or " } else { "" };
     let finding = finding.with_remedies(fetch).help(if is_known {
-        format!("{or}install it{}", package_hint(toolkit, name))
+        install_beside(toolkit, name, format!("{or}install it"))
     } else {
-        format!("{or}check its name, which is the one that `-l` takes, and install it")
+        format!("{or}check its name, which is the one that `-l` takes, and install it").into()
     });
     match name {
         RUNTIME => finding.help("or name a libcudart or its folder in `CUDALOCK_CUDART`"),
@@ -285,15 +287,16 @@ pub fn for_another_machine(library: &Library, platform: &Platform) -> Option<Fin
 }
 
 pub fn shared_in_static_program(library: &Library, platform: &Platform) -> Option<Finding> {
-    (library.shared && platform.crt_static && !platform.is_windows()).then(|| {
-        let message = format!(
-            "`+crt-static` makes a program that can load no shared library, such as {}",
-            library.path.display()
-        );
-        Finding::error(Code::InvalidSetting, message).help(
-            "link the static library, as with `CUDALOCK_CUDART=static`, or drop `+crt-static`",
-        )
-    })
+    if !library.shared || !platform.crt_static || platform.is_windows() {
+        return None;
+    }
+    let message = format!(
+        "`+crt-static` makes a program that can load no shared library, such as {}",
+        library.path.display()
+    );
+    let finding = Finding::error(Code::InvalidSetting, message)
+        .help("link the static library, as with `CUDALOCK_CUDART=static`, or drop `+crt-static`");
+    Some(finding)
 }
 
 /// Says that the loader would not find `library`. This is only a note, since the final crate may
@@ -309,14 +312,16 @@ pub fn not_on_loader_path(library: &Library, soname: &str) -> Finding {
     };
     Finding::remark(Code::LibraryNotFound, message)
         .about(&library.path)
-        .help(format!("{embed}{}", search_path_hint(library)))
+        .help(lead_loader_to(library).after(embed))
 }
 
 /// The warning that replaces the note of [`not_on_loader_path`] where Cargo's `build-dir` is apart
 /// from its target folder. `None` for any other finding.
 pub fn not_found_by_cargo_run(note: &Finding) -> Option<Finding> {
-    let is_that_note = note.kind() == Code::LibraryNotFound && note.level() == Level::Note;
-    let library = note.path().filter(|_| is_that_note)?;
+    if note.kind() != Code::LibraryNotFound || note.level() != Level::Note {
+        return None;
+    }
+    let library = note.path()?;
     let message = format!(
         "`cargo run` and `cargo test` will not find {} unless the program has a run-time path",
         text::file_name(library)
@@ -324,7 +329,7 @@ pub fn not_found_by_cargo_run(note: &Finding) -> Option<Finding> {
     let warning = Finding::warning(Code::LibraryNotFound, message)
         .about(library)
         .note("Cargo's `build-dir` is apart from its target folder, so Cargo leaves the folders of build scripts off the loader's path")
-        .with_remedies(note.remedies().to_vec());
+        .with_remedies(note.cures().to_vec());
     Some(warning.help("or build without a `build-dir`"))
 }
 
@@ -351,7 +356,7 @@ mod tests {
         };
         let findings = releases(&toolkit("13.0"), &runtime.into());
         assert_eq!(findings[0].code(), "release-mismatch");
-        findings[0].remedies().last().unwrap().clone()
+        findings[0].help_lines().last().unwrap().clone()
     }
 
     #[test]

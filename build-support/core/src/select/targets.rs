@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::model::{
     Arch, BareNumber, Capability, Code, Finding, Gpu, Release, Setting, Suffix, Support,
-    TargetList, Targets, known, text,
+    TargetList, Targets, known, order, text,
 };
 use crate::rules::flags::virtual_arch_replaced;
-use crate::rules::remedies::how_to_get;
+use crate::rules::remedies::get_nvcc;
 
 /// A target list, and the settings that it comes from.
 #[derive(Clone, Debug)]
@@ -134,7 +134,7 @@ impl Chooser<'_> {
             .iter()
             .filter_map(|&capability| self.adapt(capability.into()));
         let mut archs: Vec<Arch> = adapted.filter(|&arch| self.nvcc_has(arch)).collect();
-        archs.sort();
+        order::sort(&mut archs);
         archs.dedup();
         archs
     }
@@ -225,8 +225,8 @@ impl Chooser<'_> {
             .copied()
             .filter(|arch| arch.ptx_runs_on(gpu.capability));
         let closest = Targets {
-            sass: sass.max().into_iter().collect(),
-            ptx: ptx.max().into_iter().collect(),
+            sass: order::set_of(sass.max()),
+            ptx: order::set_of(ptx.max()),
             ..Targets::default()
         };
         if closest.is_empty() {
@@ -243,10 +243,7 @@ impl Chooser<'_> {
             .into_iter()
             .find(|&release| release > self.facts.nvcc);
         let remedy = newer.map(|release| {
-            format!(
-                "for its own machine code, use CUDA {release}: {}",
-                how_to_get(release)
-            )
+            get_nvcc(release).after(format!("for its own machine code, use CUDA {release}: "))
         });
         self.findings
             .push(Finding::warning(Code::UnsupportedArch, message).with_remedies(remedy));
@@ -286,7 +283,9 @@ impl Chooser<'_> {
             .iter()
             .filter(|arch| arch.suffix != Suffix::Specific)
             .max();
-        if let Some(arch) = newest_major.filter(|_| ptx_of_major).or(newest.copied()) {
+        if ptx_of_major && let Some(arch) = newest_major {
+            self.targets.add_ptx(arch, false);
+        } else if let Some(&arch) = newest {
             self.targets.add_ptx(arch, false);
         }
         for &arch in &chosen {
@@ -323,7 +322,7 @@ impl Chooser<'_> {
         // 12.4.
         let as_release = Release::new(arch.capability.major, arch.capability.minor);
         let finding = match closest {
-            Some(&release) => finding.help(format!("CUDA {release} has it: {}", how_to_get(release))),
+            Some(&release) => finding.help(get_nvcc(release).after(format!("CUDA {release} has it: "))),
             None if arch.suffix == Suffix::None && known::releases().any(|release| release == as_release) => finding.note(format!(
                 "{as_release} is the number of a CUDA release; a target is a GPU's compute capability, \
                  which `nvidia-smi --query-gpu=compute_cap --format=csv` prints"

@@ -4,18 +4,10 @@ use std::path::{Path, PathBuf};
 
 use crate::model::libraries::{self, Supplier};
 use crate::model::{Release, text};
-use crate::probe::host::{self, Packages};
 use crate::probe::loader::Root;
 use crate::probe::{Env, fetched, files, library_search};
+use crate::python::nvidia_folders;
 use crate::select::Selection;
-
-/// What the names of CUDA's own headers start with, beside those of its libraries.
-#[rustfmt::skip]
-const HEADER_PREFIXES: [&str; 22] = [
-    "builtin_types", "cccl", "channel_descriptor", "common_functions", "cooperative_groups", "crt",
-    "cuComplex", "cub", "device_", "driver_", "fatbinary", "host_", "library_types", "math_constants",
-    "math_functions", "mma.h", "nv", "sm_", "surface_", "texture_", "thrust", "vector_",
-];
 
 /// The files for a home, each list best first. Of several with one name, the first counts.
 pub struct Sources {
@@ -82,7 +74,7 @@ impl Sources {
             known.is_none_or(|library| library.supplier != Supplier::Driver)
         });
         Self {
-            headers: entries(header_folders, is_cuda_header),
+            headers: entries(header_folders, libraries::is_nvidias_header),
             libraries,
             distinct_folders: [&host_folders[..], extras].concat(),
         }
@@ -97,18 +89,15 @@ impl Sources {
 /// The library folders of the host: that of its runtime, and those of NVIDIA's wheels among its
 /// packages.
 fn host_folders(env: &Env, selection: &Selection) -> Vec<PathBuf> {
-    let Some(setting) = &selection.settings.host else {
+    let Some(host) = &selection.host else {
         return Vec::new();
     };
-    let root = Root::of_machine(env);
     let runtime = selection.runtime().filter(|runtime| runtime.shared);
     let mut folders = runtime.map_or(Vec::new(), |runtime| {
         library_search::folders_beside(&runtime.path)
     });
-    if let Ok((path, _)) = host::identify(&root, &host::locate(env, &setting.value))
-        && host::is_interpreter(&path)
-    {
-        folders.extend(Packages::of_interpreter(env, &root, &path).nvidia_folders(&root));
+    if let Some(python) = &host.python {
+        folders.extend(nvidia_folders(&Root::of_machine(env), &python.folders));
     }
     folders.retain(|folder| suits(folder, selection.toolkit.release));
     files::existing_folders(folders)
@@ -140,11 +129,5 @@ fn holds_only_cuda(folder: &Path, own_prefixes: &[PathBuf]) -> bool {
 }
 
 fn is_cuda_library(name: &str) -> bool {
-    libraries::of_file(&name.replace("_static", "")).is_some() || name.starts_with("libnvptx")
-}
-
-fn is_cuda_header(name: &str) -> bool {
-    let of_libraries = libraries::ALL.iter().map(|library| library.name);
-    let mut prefixes = of_libraries.chain(HEADER_PREFIXES);
-    prefixes.any(|prefix| name.starts_with(prefix))
+    libraries::is_nvidias(&name.replace("_static", ""))
 }

@@ -1,0 +1,15 @@
+//! Loading: opens each input in the model of glibc's loader, or reads it as it is, and gives facts.
+//!
+//! It words no finding, other than the refusal of a file that cannot be read.
+
+mod context;
+mod device;
+mod opened;
+mod process;
+mod schedule;
+mod symbols;
+mod torch;
+mod unlinked;
+
+pub(super) use context::{Gate, Survey};
+pub(super) use schedule::load_all;
