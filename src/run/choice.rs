@@ -53,6 +53,7 @@ pub fn choose(
         .with(&[("CUDALOCK_INSTALL", permission.as_ref())], env.cwd());
     let options = Options {
         host: host.setting.clone(),
+        examined_host: host.facts.clone(),
         require: release,
         ..Options::default()
     };

@@ -118,7 +118,7 @@ fn check_products(
     }
     let mut request = Request {
         paths,
-        hosts: Vec::from_iter(host.path.clone()),
+        hosts: Vec::from_iter(host.facts.iter().map(|facts| facts.path.clone())),
         gpus: selection.settings.is_portable().then(Vec::new),
         driver: selection.settings.driver.clone(),
         ..Request::default()

@@ -14,7 +14,6 @@ use crate::interpreter;
 pub struct ChosenHost {
     /// What will load the libraries that are built, whether or not it has CUDA.
     pub facts: Option<HostFacts>,
-    pub path: Option<PathBuf>,
     /// The setting that ties the build to the host's runtime. A host that nobody named gets one only
     /// if it has a torch for CUDA.
     pub setting: Option<Setting>,
@@ -22,8 +21,6 @@ pub struct ChosenHost {
     /// Why a torch in the active environment is passed over.
     pub warning: Option<Finding>,
 }
-
-pub use TorchHost as Torch;
 
 /// A host that has a torch for CUDA, as messages describe it.
 pub struct TorchHost {
@@ -79,7 +76,6 @@ impl ChosenHost {
             }
             _ => {}
         }
-        host.path = Some(facts.path.clone());
         host.facts = Some(facts);
         Ok(host)
     }

@@ -4,7 +4,7 @@ use cudalock_core::model::known::OLDEST_FETCHABLE;
 use cudalock_core::model::text::shell_word;
 use cudalock_core::model::{Candidate, Code, Finding, Release};
 
-use super::host::Torch;
+use super::host::TorchHost;
 
 pub const NOT_FOR_TORCH: &str = "if the build is not for that torch, add `--host none`";
 
@@ -22,7 +22,7 @@ pub fn blames_toolkit(finding: &Finding) -> bool {
 }
 
 /// `toolkit-not-found`, if no toolkit for `torch` can be fetched and none of `candidates` fits it.
-pub fn too_old_to_fetch_for(torch: &Torch, candidates: &[Candidate]) -> Option<Finding> {
+pub fn too_old_to_fetch_for(torch: &TorchHost, candidates: &[Candidate]) -> Option<Finding> {
     let release = torch.release;
     let mut installed = candidates.iter().filter_map(|candidate| candidate.release);
     if release >= OLDEST_FETCHABLE || installed.any(|other| other.same_family(release)) {
@@ -63,7 +63,7 @@ pub fn too_old_to_fetch_for(torch: &Torch, candidates: &[Candidate]) -> Option<F
 
 /// The line that builds the extension in the working folder for `torch`. An environment that is not
 /// active has to be named.
-pub fn run_line(torch: &Torch, is_active: bool) -> String {
+pub fn run_line(torch: &TorchHost, is_active: bool) -> String {
     let python = shell_word(torch.interpreter.display());
     let (host, pip) = if is_active {
         (String::new(), "pip".to_owned())

@@ -9,8 +9,7 @@ use std::path::Path;
 use crate::model::link::{CXX_LIBRARY, CompilerFile, CompilerLibrary, Shortfall, Taker};
 use crate::model::{Abi, CompilerFamily, Findings};
 use crate::probe::linker::{self, Provider};
-use crate::probe::loader::{self, Process};
-use crate::probe::{Env, Watch};
+use crate::probe::{Env, Watch, loader};
 use crate::rules::link as rules;
 use crate::select::Selection;
 
@@ -21,7 +20,8 @@ pub(super) struct CompilerLibraries<'a> {
     pub selection: &'a Selection,
     pub abi: Abi,
     pub linker: &'a Path,
-    pub host: Option<&'a Process>,
+    /// The files that the host has loaded.
+    pub host: &'a [Provider],
 }
 
 impl CompilerLibraries<'_> {
@@ -143,10 +143,8 @@ impl CompilerLibraries<'_> {
 
     /// The copy that the host has loaded, or else the one that a new program would get here.
     fn loaded(&self, soname: &str) -> Option<(Taker, Provider)> {
-        if let Some(host) = self.host
-            && let Some(file) = host.named(soname)
-        {
-            return Some((Taker::Host, host.files[file].hit().into()));
+        if let Some(file) = self.host.iter().find(|file| file.soname() == Some(soname)) {
+            return Some((Taker::Host, file.clone()));
         }
         if self.selection.platform.is_cross() {
             return None;

@@ -9,9 +9,7 @@ use super::verify::{ObjectSymbols, defines, device_sizes, duplicates_between};
 use crate::formats::link::LTO_MARK;
 use crate::model::link::{CompilerFile, CompilerLibrary, CxxName};
 use crate::model::{Abi, Finding, Findings, Level, LinkedLibrary};
-use crate::probe::host::{self, Host};
 use crate::probe::linker::Provider;
-use crate::probe::loader::{Loader, Process, Root};
 use crate::probe::{Env, files};
 use crate::rules::link::{self as rules, Undefined};
 use crate::select::Selection;
@@ -102,10 +100,10 @@ impl Rehearsal<'_> {
             return additions;
         }
 
-        let host = self.host();
+        let host = self.files_of_host(abi);
         // An object made with `-flto` may define anything.
         if !undefined.is_empty() && !defines(objects, LTO_MARK) {
-            findings.add(self.judge_undefined(undefined, abi, host.as_ref()));
+            findings.add(self.judge_undefined(undefined, abi, &host));
         }
         // With musl, rustc brings start files and libraries of its own, which no driver knows of.
         if let Some(linker) = self
@@ -118,7 +116,7 @@ impl Rehearsal<'_> {
                 selection: self.selection,
                 abi,
                 linker,
-                host: host.as_ref(),
+                host: &host,
             };
             // clang's OpenMP library has the `omp_` functions too, and a process should have only one.
             let has_clangs_openmp = of_compiler.keys().any(|library| library.name == "omp");
@@ -153,28 +151,26 @@ impl Rehearsal<'_> {
         findings.add(too_large.map(|finding| finding.at_level(Level::Warning)));
     }
 
-    /// The process of the host, if one is named. Its faults were reported when the runtime was chosen.
-    fn host(&self) -> Option<Process> {
-        let setting = self.selection.settings.host.as_ref()?;
-        let root = Root::of_machine(self.env);
-        let (path, cpu) = host::identify(&root, &host::locate(self.env, &setting.value)).ok()?;
-        let host = Host::load(self.env, &Loader::new(self.env, &root, cpu), &path).ok()?;
-        Some(host.process)
+    /// The files that the host has loaded, under the paths by which it found them.
+    fn files_of_host(&self, abi: Abi) -> Vec<Provider> {
+        let open = |path: &PathBuf| {
+            let mut provider = Provider::open(path, abi)?;
+            provider.path.clone_from(path);
+            Some(provider)
+        };
+        let files = self.selection.host.iter().flat_map(|host| &host.files);
+        files.filter_map(open).collect()
     }
 
     fn judge_undefined(
         &self,
         mut undefined: Vec<Undefined>,
         abi: Abi,
-        host: Option<&Process>,
+        host: &[Provider],
     ) -> Vec<Finding> {
         let of_tools = files::glob_all(self.out_dir, &["*.a", "*.so", "lib*/*.a", "lib*/*.so"]);
-        let mut providers =
-            Vec::from_iter(of_tools.iter().filter_map(|path| Provider::open(path, abi)));
-        for file in host.map_or(&[][..], |host| &host.files) {
-            providers.push(file.hit().into());
-        }
-        for provider in providers {
+        let of_tools = of_tools.iter().filter_map(|path| Provider::open(path, abi));
+        for provider in of_tools.chain(host.iter().cloned()) {
             let names = Vec::from_iter(undefined.iter().map(|needed| needed.symbol));
             let lacking = BTreeSet::from_iter(provider.lacks(&names, None));
             undefined.retain(|needed| lacking.contains(needed.symbol));

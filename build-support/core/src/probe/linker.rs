@@ -12,6 +12,7 @@ use crate::formats::symbols::{self, LinkSymbols};
 use crate::model::Abi;
 
 /// A shared library or an archive, opened to look up a few names.
+#[derive(Clone)]
 pub struct Provider {
     pub path: PathBuf,
     image: Option<Rc<Image>>,

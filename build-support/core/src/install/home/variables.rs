@@ -7,7 +7,8 @@ use super::Home;
 use super::scripts::GENCODE_VARIABLE;
 use crate::model::{Arch, Release, Targets, known, text};
 use crate::probe::host_compiler::HostCompilerProbe;
-use crate::probe::{Env, files, host};
+use crate::probe::{Env, files};
+use crate::python;
 use crate::select::host_compiler::HostCompilerNeeds;
 
 type Pairs = Vec<(&'static str, OsString)>;
@@ -54,7 +55,10 @@ impl Home<'_> {
         }
 
         if let Some(setting) = &selection.settings.host {
-            set(&["CUDALOCK_HOST"], host::locate(env, &setting.value).into());
+            set(
+                &["CUDALOCK_HOST"],
+                python::locate(env, &setting.value).into(),
+            );
             // Without it, most extensions leave out their kernels on a machine with no GPU.
             if env.untracked("FORCE_CUDA").is_none() {
                 set(&["FORCE_CUDA"], "1".into());
