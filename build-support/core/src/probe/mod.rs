@@ -10,7 +10,6 @@ pub mod files;
 pub mod flags;
 pub mod glibc;
 pub mod gpu;
-pub mod host;
 pub mod host_compiler;
 pub mod input_list;
 pub mod library;
