@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use cudalock_core::probe::files;
 use cudalock_core::settings;
 
 fn repository() -> PathBuf {
@@ -22,4 +23,20 @@ fn the_manual_lists_exactly_the_variables_and_their_types() {
         .map(|variable| (variable.name, format!("{:?}", variable.kind)))
         .collect();
     assert_eq!(documented, listed);
+}
+
+#[test]
+fn code_names_a_variable_only_by_its_constant() {
+    let mut literals = Vec::new();
+    for path in files::glob_all(&repository(), &["src/**/*.rs", "build-support/**/*.rs"]) {
+        let source = fs::read_to_string(&path).unwrap();
+        let before_tests = source.split("#[cfg(test)]").next().unwrap();
+        for rest in before_tests.split("\"CUDALOCK_").skip(1) {
+            let name = rest.split('"').next().unwrap();
+            if !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_') {
+                literals.push(format!("CUDALOCK_{name} in {}", path.display()));
+            }
+        }
+    }
+    assert!(literals.is_empty(), "{literals:#?}");
 }
