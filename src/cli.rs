@@ -3,15 +3,15 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
-use cudalock_core::rules::remedies::{command, program};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use cudalock_core::model::CommandName;
 
 use crate::output::{Format, Output, Status};
 use crate::{check, compile_commands, doctor, explain, inspect, install, nvcc_proxy, run};
 
 /// Keeps nvcc, the CUDA runtime and the GPU in step
 #[derive(Parser)]
-#[command(name = program(), bin_name = command(), version)]
+#[command(version)]
 #[command(after_help = "Exit status: 0 no error, 1 an error was found, 2 could not check.")]
 struct CommandLine {
     #[command(subcommand)]
@@ -47,7 +47,12 @@ enum Command {
     },
 }
 
-pub fn main() -> ExitCode {
+fn command_line(name: CommandName) -> clap::Command {
+    let command = CommandLine::command();
+    command.name(name.program()).bin_name(name.typed())
+}
+
+pub fn main(name: CommandName) -> ExitCode {
     let mut raw_arguments: Vec<OsString> = std::env::args_os().collect();
     // When run as `cargo cudalock`, Cargo passes `cudalock` as the first argument.
     if raw_arguments
@@ -61,25 +66,27 @@ pub fn main() -> ExitCode {
     {
         return nvcc_proxy::run(rest);
     }
-    let arguments = CommandLine::parse_from(raw_arguments);
-    let output = Output::new(arguments.format);
+    let arguments =
+        CommandLine::from_arg_matches(&command_line(name).get_matches_from(raw_arguments))
+            .unwrap_or_else(|error| error.exit());
+    let output = Output::new(arguments.format, name);
     let status = match arguments.command {
         Command::Check(arguments) => check::run(&arguments, &output),
         Command::Inspect(arguments) => inspect::run(&arguments, &output),
         Command::Explain(arguments) => explain::run(&arguments, &output),
         Command::Doctor(arguments) => doctor::run(&arguments, &output),
-        Command::Run(arguments) => run::run(&arguments, output.format),
+        Command::Run(arguments) => run::run(&arguments, &output),
         Command::Env(arguments) => run::print_variables(&arguments, &output),
         Command::Install(arguments) => install::run(&arguments, &output),
         Command::CompileCommands(arguments) => compile_commands::run(&arguments, &output),
-        Command::Completions { shell } => completions(shell, &output),
+        Command::Completions { shell } => completions(shell, name, &output),
     };
     output.finish(status)
 }
 
-fn completions(shell: clap_complete::Shell, output: &Output) -> Status {
+fn completions(shell: clap_complete::Shell, name: CommandName, output: &Output) -> Status {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut CommandLine::command(), program(), &mut script);
+    clap_complete::generate(shell, &mut command_line(name), name.program(), &mut script);
     output.print(&String::from_utf8_lossy(&script));
     Status::Passed
 }

@@ -12,6 +12,7 @@ use cudalock_core::formats::entry::digest;
 use cudalock_core::formats::symbols::LinkSymbols;
 use cudalock_core::formats::{made_by, quoting};
 use cudalock_core::model::{Code, Finding, Findings, Release, Stop, text};
+use cudalock_core::model::{Remedy, Step};
 use cudalock_core::probe::{Env, Watch, files};
 use cudalock_core::rules::objects::built_by_other_release;
 
@@ -54,15 +55,18 @@ impl Config {
         if let Some(setting) = variables.iter().find_map(|variable| env.setting(variable)) {
             let is_selected_nvcc = |nvcc: PathBuf| files::real(&nvcc) == files::real(self.nvcc());
             if !env.program(&setting.value).is_some_and(is_selected_nvcc) {
-                let nvcc = self.nvcc().display();
-                let reason = format!("the `cc` crate would run that, and not {nvcc}");
-                let (name, value) = (
-                    setting.variable().unwrap_or_default(),
-                    text::shell_word(nvcc),
+                let reason = format!(
+                    "the `cc` crate would run that, and not {}",
+                    self.nvcc().display()
                 );
-                let finding = setting.refuse(Code::InvalidSetting, reason);
-                return Err(finding
-                    .help(format!("`unset {name}`, or `export {name}={value}`"))
+                let name = setting.variable().unwrap_or_default();
+                let value = text::shell_word(self.nvcc().display());
+                let remedy = Remedy::new("")
+                    .step(Step::Unset(name.to_owned()))
+                    .words(format!(", or `export {name}={value}`"));
+                return Err(setting
+                    .refuse(Code::InvalidSetting, reason)
+                    .help(remedy)
                     .into());
             }
         }

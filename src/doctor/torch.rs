@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use cudalock_core::model::Remedy;
 use cudalock_core::model::{Candidate, Code, Finding, Level, Platform, Policy, Release};
 use cudalock_core::probe::toolkit::Prober;
 use cudalock_core::probe::{Env, files};
@@ -9,7 +10,7 @@ use cudalock_core::settings;
 
 use crate::interpreter;
 use crate::run::host::{ChosenHost, TorchHost};
-use crate::run::remedies::{NOT_FOR_TORCH, blames_toolkit, run_line, too_old_to_fetch_for};
+use crate::run::remedies::{NOT_FOR_TORCH, blames_toolkit, build_under_run, too_old_to_fetch_for};
 
 /// The folder that torch would take for the toolkit.
 struct CudaHome {
@@ -109,7 +110,7 @@ pub fn add_findings(
         return false;
     };
     let own = judge(env, torch);
-    if let Some(finding) = too_old_to_fetch_for(torch, candidates) {
+    if let Some(finding) = too_old_to_fetch_for(env, torch, candidates) {
         findings.retain(|finding| !blames_toolkit(finding));
         findings.push(finding.with_notes(own.map(|own| own.message().to_owned())));
         return false;
@@ -142,10 +143,10 @@ pub fn add_findings(
     own = own
         .about(&torch.folder)
         .note(format!("torch is {}", torch.folder.display()))
-        .help(format!(
-            "build under `run`, which sets up a toolkit that fits: `{}`",
-            run_line(torch, is_active)
-        ));
+        .help(
+            Remedy::new("build under `run`, which sets up a toolkit that fits: ")
+                .step(build_under_run(torch, is_active)),
+        );
     if is_active {
         own = own.help(NOT_FOR_TORCH);
     }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use cudalock_core::model::{Code, Finding, Invocation, Remedy, text};
 use cudalock_core::probe::Env;
 use cudalock_core::probe::loader::Root;
+use cudalock_core::probe::temporary::TemporaryFolder;
 
 use super::blob::MAX_UNPACKED_BYTES;
 use super::start::Container;
@@ -26,7 +27,7 @@ pub fn check(
     hosts: &[String],
 ) -> Result<CheckOutcome, Finding> {
     let (archive, wanted) = archive_and_name(env, image);
-    let scratch = tempfile::Builder::new().prefix("cudalock-").tempdir();
+    let scratch = TemporaryFolder::new();
     let scratch = scratch.context("no temporary folder can be made to unpack the image in")?;
     let top = scratch
         .path()

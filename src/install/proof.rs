@@ -11,6 +11,7 @@ use cudalock_core::compile::{
 };
 use cudalock_core::install::Progress;
 use cudalock_core::model::{Code, Findings, Platform, Setting, Stop};
+use cudalock_core::probe::temporary::TemporaryFolder;
 use cudalock_core::probe::{Env, fetched};
 use cudalock_core::resolve::{Context, Observations, Purpose, resolve};
 use cudalock_core::select::{NamedSource, Options};
@@ -36,9 +37,7 @@ pub fn test_toolkit(env: &Env, nvcc: &Path, findings: &mut Findings) -> Result<(
     let home = fetched::home(env)?;
     let write_kernel = || {
         fs::create_dir_all(&home)?;
-        let folder = tempfile::Builder::new()
-            .prefix("proof-")
-            .tempdir_in(&home)?;
+        let folder = TemporaryFolder::new_in(&home)?;
         fs::write(folder.path().join("proof.cu"), KERNEL).map(|()| folder)
     };
     let scratch = write_kernel().with_context(|| format!("cannot write to {}", home.display()))?;

@@ -18,6 +18,7 @@ use cudalock_core::model::{Finding, text};
 use cudalock_core::probe::process::Group;
 use cudalock_core::probe::temporary::TemporaryFolder;
 use cudalock_core::probe::{Env, fetched, files};
+use cudalock_core::settings;
 
 use super::call::Call;
 use super::depfile;
@@ -42,9 +43,7 @@ pub fn through_cache(env: &Env, nvcc: &Command, call: &Call) -> Option<u8> {
             env.untracked(name).map_or(OsString::new(), Into::into),
         )
     });
-    let is_verbose = env
-        .setting("CUDALOCK_VERBOSE")
-        .is_some_and(|setting| !setting.is_off());
+    let is_verbose = env.is_on(settings::VERBOSE);
     let context = Context {
         env,
         extra_env: &locale,

@@ -33,20 +33,20 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(format: Format) -> Self {
+    pub fn new(format: Format, name: CommandName) -> Self {
         Self {
             format,
-            name: cudalock_core::rules::remedies::command_name(),
+            name,
             is_on_standard_error: false,
             write_failed: Cell::new(false),
         }
     }
 
     /// For a subcommand whose standard output belongs to another program.
-    pub fn on_standard_error(format: Format) -> Self {
+    pub fn on_standard_error(&self) -> Self {
         Self {
             is_on_standard_error: true,
-            ..Self::new(format)
+            ..Self::new(self.format, self.name)
         }
     }
 

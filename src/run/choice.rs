@@ -9,6 +9,7 @@ use cudalock_core::model::{
 use cudalock_core::probe::{Env, files, nvcc_search};
 use cudalock_core::resolve::{Context, Observations, Purpose, resolve};
 use cudalock_core::select::{Options, Selection};
+use cudalock_core::settings;
 
 use super::arguments::ChoiceArguments;
 use super::host::ChosenHost;
@@ -28,7 +29,7 @@ type Concluded = Result<(Selection, Vec<Finding>), Vec<Finding>>;
 
 /// Whether the user has forbidden fetching.
 pub fn is_offline(env: &Env, arguments: &ChoiceArguments) -> bool {
-    let permission = env.setting("CUDALOCK_INSTALL");
+    let permission = env.setting(settings::INSTALL);
     arguments.offline || permission.is_some_and(|setting| setting.is_off())
 }
 
@@ -42,7 +43,7 @@ pub fn choose(
         .map(|typed| required_release(typed, host))
         .transpose();
     let release = release.map_err(|finding| vec![finding])?;
-    let permission = match (&arguments.release, env.setting("CUDALOCK_INSTALL")) {
+    let permission = match (&arguments.release, env.setting(settings::INSTALL)) {
         _ if is_offline(env, arguments) => "off".to_owned(),
         (Some(release), _) => release.clone(),
         (None, Some(setting)) => setting.value,
@@ -50,7 +51,7 @@ pub fn choose(
     };
     let mut env = host
         .apply_to(env)
-        .with(&[("CUDALOCK_INSTALL", permission.as_ref())], env.cwd());
+        .with(&[(settings::INSTALL, permission.as_ref())], env.cwd());
     let options = Options {
         host: host.setting.clone(),
         examined_host: host.facts.clone(),
@@ -71,7 +72,7 @@ pub fn choose(
         };
         // `CUDALOCK_NVCC` is a deliberate choice, which only an option outranks.
         let named = nvcc_search::explicit(&env).filter(|setting| {
-            setting.variable() != Some("CUDALOCK_NVCC") || options.require.is_some()
+            setting.variable() != Some(settings::NVCC) || options.require.is_some()
         });
         let mendable = findings.iter().find(|finding| {
             let is_for_other_hardware =
@@ -85,7 +86,7 @@ pub fn choose(
         } else if nvcc_search::explicit(&env).is_some() {
             return Err(with_unfit(findings, &unfit));
         } else {
-            let findings = explain(findings, &candidates, host, permission == "off");
+            let findings = explain(&env, findings, &candidates, host, permission == "off");
             return Err(with_unfit(findings, &unfit));
         }
     }
@@ -171,6 +172,7 @@ fn without_toolkit(env: &Env, setting: &Setting) -> Env {
 
 /// Words the failure of a search for someone who did not write a build script.
 fn explain(
+    env: &Env,
     mut findings: Vec<Finding>,
     candidates: &[Candidate],
     host: &ChosenHost,
@@ -180,7 +182,7 @@ fn explain(
         return findings;
     };
     let torch = host.torch.as_ref();
-    if let Some(finding) = torch.and_then(|torch| too_old_to_fetch_for(torch, candidates)) {
+    if let Some(finding) = torch.and_then(|torch| too_old_to_fetch_for(env, torch, candidates)) {
         return vec![finding];
     }
     let mut finding = findings.remove(position);

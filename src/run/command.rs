@@ -15,7 +15,7 @@ use super::arguments::{ChoiceArguments, RunArguments};
 use super::preparation::{Preparation, prepare};
 use super::{child, products};
 use crate::check;
-use crate::gate::{self, CheckOutcome, Request};
+use crate::gate::{self, CheckOutcome};
 use crate::output::{Format, Output, Report, Status};
 
 pub fn print_variables(arguments: &ChoiceArguments, output: &Output) -> Status {
@@ -44,8 +44,8 @@ pub fn print_variables(arguments: &ChoiceArguments, output: &Output) -> Status {
 }
 
 /// Returns only if the command passed or was never started. Otherwise this process ends as it did.
-pub fn run(arguments: &RunArguments, format: Format) -> Status {
-    let (env, output) = (Env::capture(), Output::on_standard_error(format));
+pub fn run(arguments: &RunArguments, output: &Output) -> Status {
+    let (env, output) = (Env::capture(), output.on_standard_error());
     let program = Path::new(&arguments.command[0]);
     let choice = ChoiceArguments {
         offline: arguments.choice.offline || is_offline_cargo(&env, &arguments.command),
@@ -116,13 +116,13 @@ fn check_products(
     if paths.is_empty() {
         return Ok(None);
     }
-    let mut request = Request {
-        paths,
-        hosts: Vec::from_iter(host.facts.iter().map(|facts| facts.path.clone())),
-        gpus: selection.settings.is_portable().then(Vec::new),
-        driver: selection.settings.driver.clone(),
-        ..Request::default()
-    };
-    env.extend_policy(&mut request.policy)?;
+    let mut request = check::request(env)?;
+    request.paths = paths;
+    // The products are for this machine, and for the host that they were built against.
+    request.sysroot = None;
+    request.hosts = Vec::from_iter(host.facts.iter().map(|facts| facts.path.clone()));
+    if request.gpus.is_none() && selection.settings.is_portable() {
+        request.gpus = Some(Vec::new());
+    }
     gate::check(env, &request).map(Some)
 }

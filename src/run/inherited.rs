@@ -8,6 +8,7 @@ use cudalock_core::model::{BareNumber, Setting, TargetList, soname_major};
 use cudalock_core::probe::toolkit::{API_HEADER, headers};
 use cudalock_core::probe::{Env, files, host_compiler, nvcc_search};
 use cudalock_core::select::Selection;
+use cudalock_core::settings;
 
 use super::earlier::{Changes, without_folders};
 
@@ -19,15 +20,6 @@ const TARGET_LISTS: [&str; 4] = [
     "CMAKE_CUDA_ARCHITECTURES",
     "TORCH_CUDA_ARCH_LIST",
     "CUDA_COMPUTE_CAP",
-];
-
-/// cudalock's own settings that may hold a relative path.
-const PATH_SETTINGS: [&str; 5] = [
-    "CUDALOCK_CACHE",
-    "CUDALOCK_HOME",
-    "CUDALOCK_CCBIN",
-    "CUDALOCK_CUDART",
-    "CUDALOCK_LAUNCHER",
 ];
 
 /// Takes out of `ours` what would replace a variable of the user's that can stay. Returns a line for each
@@ -75,7 +67,7 @@ pub fn keep_users_own(env: &Env, selection: &Selection, ours: &mut Changes) -> V
 }
 
 fn why_targets_cannot_stay(env: &Env, selection: &Selection, setting: &Setting) -> Option<String> {
-    if let Some(own) = env.setting("CUDALOCK_ARCHS") {
+    if let Some(own) = env.setting(settings::ARCHS) {
         return Some(format!("{own} outranks it"));
     }
     // What cudalock cannot read, the tool may.
@@ -96,14 +88,17 @@ fn why_targets_cannot_stay(env: &Env, selection: &Selection, setting: &Setting) 
 /// The command may change its folder before it starts nvcc or a build script, so these become absolute.
 pub fn absolute_settings(env: &Env) -> Changes {
     let mut changes = Changes::new();
-    for name in PATH_SETTINGS {
-        let Some(setting) = env.setting(name).filter(|setting| !setting.is_off()) else {
+    for variable in settings::ALL {
+        let Some(setting) = env
+            .setting(variable.name)
+            .filter(|setting| !setting.is_off())
+        else {
             continue;
         };
         let path = env.path(&setting.value);
-        let is_folder_to_make = PATH_SETTINGS[..2].contains(&name);
-        if is_folder_to_make || (setting.value.contains(std::path::is_separator) && path.exists()) {
-            changes.insert(name.to_owned(), OsString::from(path));
+        let is_path = setting.value.contains(std::path::is_separator) && path.exists();
+        if is_path || variable.kind == settings::Kind::Folder {
+            changes.insert(variable.name.to_owned(), OsString::from(path));
         }
     }
     changes

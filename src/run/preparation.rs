@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use cudalock_core::install::home::{self, Home, PROXY_VARIABLE, Sources};
 use cudalock_core::install::{Progress, libraries};
 use cudalock_core::model::libraries::{CUTLASS, package_of};
-use cudalock_core::model::{Code, Finding, Level, text};
+use cudalock_core::model::{Code, Finding, Invocation, Level, Remedy, text};
 use cudalock_core::probe::{Env, fetched};
 use cudalock_core::select::Selection;
+use cudalock_core::settings;
 
 use super::arguments::ChoiceArguments;
 use super::choice::{Choice, OFFLINE_NOTE, choose, is_offline};
@@ -73,13 +74,13 @@ pub fn prepare(
     let home = Home::assemble(env, &selection, &sources, &homes).map_err(alone)?;
 
     let others = OtherToolkits::find(env, &selection, &unfit);
-    let mut ours = others.cleaned;
+    let mut ours = inherited::absolute_settings(env);
+    ours.extend(others.cleaned);
     let of_home = home.variables(&earlier::apply(env, &ours)).into_iter();
     ours.extend(of_home.map(|(name, value)| (name.to_owned(), value)));
     let replaced = inherited::keep_users_own(env, &selection, &mut ours);
-    ours.extend(inherited::absolute_settings(env));
-    if host.setting.is_none() && env.raw("CUDALOCK_HOST").is_some() {
-        ours.insert("CUDALOCK_HOST".to_owned(), OsString::new());
+    if host.setting.is_none() && env.raw(settings::HOST).is_some() {
+        ours.insert(settings::HOST.to_owned(), OsString::new());
     }
     let this_program = std::env::current_exe().unwrap_or_default();
     ours.insert(PROXY_VARIABLE.to_owned(), this_program.into());
@@ -143,9 +144,13 @@ impl LibraryFetch<'_> {
                 let message = format!("found no {}", package.title(release));
                 return Err(Finding::error(Code::LibraryNotFound, message)
                     .note(OFFLINE_NOTE)
-                    .help(format!(
-                        "fetch it where there is a network: `cudalock install {release} --with {name}`"
-                    )));
+                    .help(
+                        Remedy::new("fetch it where there is a network: ").step(
+                            Invocation::cudalock("install")
+                                .arg(release.to_string())
+                                .args(["--with", name]),
+                        ),
+                    ));
             }
             if !self.is_offline {
                 libraries::ensure(env, release, &[package.name], Progress::Shown)?;

@@ -1,8 +1,8 @@
 //! The cures for someone who builds against torch, which reads none of cudalock's variables.
 
 use cudalock_core::model::known::OLDEST_FETCHABLE;
-use cudalock_core::model::text::shell_word;
-use cudalock_core::model::{Candidate, Code, Finding, Release};
+use cudalock_core::model::{Candidate, Code, Finding, Invocation, Release, Remedy, Step};
+use cudalock_core::probe::Env;
 
 use super::host::TorchHost;
 
@@ -22,7 +22,11 @@ pub fn blames_toolkit(finding: &Finding) -> bool {
 }
 
 /// `toolkit-not-found`, if no toolkit for `torch` can be fetched and none of `candidates` fits it.
-pub fn too_old_to_fetch_for(torch: &TorchHost, candidates: &[Candidate]) -> Option<Finding> {
+pub fn too_old_to_fetch_for(
+    env: &Env,
+    torch: &TorchHost,
+    candidates: &[Candidate],
+) -> Option<Finding> {
     let release = torch.release;
     let mut installed = candidates.iter().filter_map(|candidate| candidate.release);
     if release >= OLDEST_FETCHABLE || installed.any(|other| other.same_family(release)) {
@@ -32,17 +36,25 @@ pub fn too_old_to_fetch_for(torch: &TorchHost, candidates: &[Candidate]) -> Opti
         "torch is CUDA {release}, and no toolkit of CUDA {} is installed",
         release.family()
     );
-    let folder = format!("\"$HOME/cuda-{release}\"");
-    let (packages, toolkit) = if release >= FIRST_LABELLED {
-        (
-            format!("-c nvidia/label/cuda-{release}.0 cuda"),
-            folder.clone(),
-        )
+    let folder = env
+        .home()
+        .unwrap_or_default()
+        .join(format!("cuda-{release}"));
+    let create = Invocation::new("conda")
+        .args(["create", "-y", "-p"])
+        .arg(&folder);
+    let (create, toolkit) = if release >= FIRST_LABELLED {
+        let channel = format!("nvidia/label/cuda-{release}.0");
+        (create.args(["-c", &channel, "cuda"]), folder)
     } else {
-        let toolkit = format!("{folder}/pkgs/cuda-toolkit");
-        (format!("-c conda-forge cudatoolkit-dev={release}"), toolkit)
+        let package = format!("cudatoolkit-dev={release}");
+        (
+            create.args(["-c", "conda-forge", &package]),
+            folder.join("pkgs/cuda-toolkit"),
+        )
     };
-    let python = shell_word(torch.interpreter.display());
+    let upgrade =
+        Invocation::new(&torch.interpreter).args(["-m", "pip", "install", "--upgrade", "torch"]);
     let others = candidates.iter().filter_map(|candidate| {
         let nvcc = candidate.nvcc.display();
         Some(format!("{nvcc} is CUDA {}", candidate.release?))
@@ -51,24 +63,29 @@ pub fn too_old_to_fetch_for(torch: &TorchHost, candidates: &[Candidate]) -> Opti
         .about(&torch.folder)
         .note(format!("torch is {}", torch.folder.display()))
         .with_notes(others)
-        .note(format!("cudalock fetches CUDA {OLDEST_FETCHABLE} and later"))
-        .help(format!(
-            "install such a toolkit: `conda create -y -p {folder} {packages} && export CUDA_HOME={toolkit}`"
+        .note(format!(
+            "cudalock fetches CUDA {OLDEST_FETCHABLE} and later"
         ))
-        .help(format!(
-            "or install a newer torch: `{python} -m pip install --upgrade torch`"
-        ));
+        .help(
+            Remedy::new("install such a toolkit: ")
+                .with_steps(vec![create.into(), Step::Set("CUDA_HOME", toolkit.into())]),
+        )
+        .help(Remedy::new("or install a newer torch: ").step(upgrade));
     Some(finding)
 }
 
-/// The line that builds the extension in the working folder for `torch`. An environment that is not
+/// The command that builds the extension in the working folder for `torch`. An environment that is not
 /// active has to be named.
-pub fn run_line(torch: &TorchHost, is_active: bool) -> String {
-    let python = shell_word(torch.interpreter.display());
-    let (host, pip) = if is_active {
-        (String::new(), "pip".to_owned())
-    } else {
-        (format!(" --host {python}"), format!("{python} -m pip"))
+pub fn build_under_run(torch: &TorchHost, is_active: bool) -> Invocation {
+    let (run, python) = (Invocation::cudalock("run"), &torch.interpreter);
+    let pip = match is_active {
+        true => run.args(["--", "pip"]),
+        false => run
+            .arg("--host")
+            .arg(python)
+            .arg("--")
+            .arg(python)
+            .args(["-m", "pip"]),
     };
-    format!("cudalock run{host} -- {pip} install --no-build-isolation .")
+    pip.args(["install", "--no-build-isolation", "."])
 }

@@ -12,6 +12,7 @@ use cudalock_core::model::{
 use cudalock_core::probe::{Env, files, nvcc_search};
 use cudalock_core::resolve::{self, Context, Observations, Purpose, on_demand};
 use cudalock_core::select::{Options, Selection, Settings};
+use cudalock_core::settings;
 
 /// The wrappers of rustc that `cc` also puts before other compilers.
 const COMPILER_CACHES: [&str; 4] = ["sccache", "cachepot", "buildcache", "kache"];
@@ -34,7 +35,7 @@ impl Script {
     }
 
     pub fn new(mut env: Env) -> Self {
-        if env.untracked("CUDALOCK_INSTALL").is_some()
+        if env.untracked(settings::INSTALL).is_some()
             && let Some(setting) = super::offline::setting(&env)
         {
             let reason = format!("Cargo is offline, by {setting}");

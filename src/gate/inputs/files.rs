@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
+use cudalock_core::probe::temporary::TemporaryFolder;
 
 use crate::formats::contents::Form;
 use crate::formats::wheel;
@@ -47,7 +47,7 @@ pub struct InputFiles {
     /// How many binaries have been seen, duplicates included.
     binaries_seen: usize,
     /// The folders that hold the wheels' binaries. They are removed when this value is dropped.
-    unpacked_wheels: Vec<TempDir>,
+    unpacked_wheels: Vec<TemporaryFolder>,
 }
 
 impl InputFiles {
@@ -191,7 +191,7 @@ impl InputFiles {
         bytes: &[u8],
         package_folders: &[PathBuf],
     ) -> Result<()> {
-        let folder = tempfile::Builder::new().prefix("cudalock-").tempdir();
+        let folder = TemporaryFolder::new();
         let folder = folder.context("no temporary folder can be made to unpack it in")?;
         let mut members = Vec::new();
         wheel::binaries(bytes, |member, data| {

@@ -2,6 +2,7 @@
 
 use crate::model::{Code, Finding, text};
 use crate::probe::Env;
+use crate::settings;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -22,7 +23,7 @@ const NAMES: [(&str, Mode); 3] = [
 impl Mode {
     /// Reads the variable, in any letter case. Unset or off, it stands for [`Mode::Full`].
     pub fn read(env: &Env) -> Result<Self, Finding> {
-        let Some(setting) = env.setting("CUDALOCK_MODE").filter(|mode| !mode.is_off()) else {
+        let Some(setting) = env.setting(settings::MODE).filter(|mode| !mode.is_off()) else {
             return Ok(Self::Full);
         };
         let known = NAMES.iter().find(|(name, _)| setting.is(name));
@@ -42,7 +43,7 @@ mod tests {
     fn a_mode_is_read_in_any_case_and_a_typo_is_named() {
         let read = |value: &str| {
             Mode::read(&Env::new(
-                [("CUDALOCK_MODE".into(), value.into())],
+                [(settings::MODE.into(), value.into())],
                 ".".into(),
             ))
         };

@@ -24,6 +24,7 @@ use crate::model::{Code, Finding, NoProgram, Toolkit};
 use crate::probe::process::{self, Group};
 use crate::probe::{Env, fetched, files, lock};
 use crate::rules::compile_failed::compile_failed;
+use crate::settings;
 
 /// What one successful compile produced.
 pub struct NvccOutput {
@@ -299,7 +300,7 @@ fn listed_inputs(folder: &Path) -> Result<Vec<String>> {
 
 fn choose_launcher(job: &Job) -> Result<Option<PathBuf>, Finding> {
     let env = job.env;
-    match env.setting("CUDALOCK_LAUNCHER") {
+    match env.setting(settings::LAUNCHER) {
         Some(setting) if setting.is_off() => Ok(None),
         Some(setting) => match env.program(&setting.value) {
             Some(program) => Ok(Some(program)),

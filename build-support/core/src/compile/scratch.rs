@@ -4,7 +4,6 @@
 //! commas or double quotes. A comma splits the path, and a double quote ends the shell's quoting.
 
 use std::fs::{self, File};
-use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
@@ -27,7 +26,9 @@ impl Scratch {
     /// This first waits for any other process that uses `wanted`. A script outlives a build tool that
     /// is killed, and would remove the next build's files or replace its archive.
     pub fn new(wanted: PathBuf) -> Result<Self> {
-        let _lock = lock_beside(&wanted).ok();
+        // Some file systems have no locks.
+        let beside = wanted.with_file_name(format!(".{}.lock", files::name(&wanted)));
+        let _lock = files::lock(&beside, &|| {}).ok();
         let (path, _temporary) = if quoting::fit_for_intermediates(&wanted) {
             let _ = fs::remove_dir_all(&wanted);
             fs::create_dir_all(&wanted)
@@ -47,14 +48,6 @@ impl Scratch {
             _lock,
         })
     }
-}
-
-/// The system releases the lock when its process ends. Some file systems have no locks.
-fn lock_beside(folder: &Path) -> io::Result<File> {
-    fs::create_dir_all(folder.parent().unwrap_or(folder))?;
-    let file = File::create(folder.with_file_name(format!(".{}.lock", files::name(folder))))?;
-    file.lock()?;
-    Ok(file)
 }
 
 impl Deref for Scratch {

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::{Env, Watch, files};
 use crate::model::{NoProgram, Setting, ToolkitOrigin};
+use crate::settings;
 
 const NVCC: &str = if cfg!(windows) { "nvcc.exe" } else { "nvcc" };
 
 /// The variables that name a compiler or a toolkit, in order of precedence.
 pub const VARIABLES: [&str; 6] = [
-    "CUDALOCK_NVCC",
+    settings::NVCC,
     "NVCC",
     "CUDACXX",
     "CUDA_HOME",
@@ -131,7 +132,7 @@ impl Guesses {
                 );
             }
         }
-        let python = env.program("python3").or_else(|| env.program("python"));
+        let python = env.program("python").or_else(|| env.program("python3"));
         let prefix = python.and_then(|python| Some(python.parent()?.parent()?.to_owned()));
         let user_prefix = env.home().map(|home| home.join(".local"));
         let mut sites = env.folders("PYTHONPATH");

@@ -13,6 +13,7 @@ use crate::probe::{Env, Watch};
 use crate::rules::compile_failed::missing_headers;
 use crate::rules::remedies::how_to_fetch;
 use crate::select::InstallPermission;
+use crate::settings;
 
 /// A caller that has been told to stay off the network puts the reason in this variable of its [`Env`].
 pub const OFFLINE_VARIABLE: &str = "__CUDALOCK_OFFLINE";
@@ -30,7 +31,7 @@ pub(super) fn offline_note(env: &Env, what: &str) -> Option<Finding> {
 
 /// `CUDALOCK_INSTALL`, unless it is unset or off.
 pub fn permission(env: &Env) -> Result<Option<InstallPermission>, Finding> {
-    env.setting("CUDALOCK_INSTALL")
+    env.setting(settings::INSTALL)
         .filter(|setting| !setting.is_off())
         .map(|setting| setting.parse(InstallPermission::parse))
         .transpose()

@@ -1,35 +1,11 @@
 //! Remedies that several rules offer.
 
 use std::fmt::Display;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::model::known::{self, OLDEST_FETCHABLE};
 use crate::model::libraries::LibraryPackage;
-use crate::model::{Capability, CommandName, Invocation, Release, Remedy, Step, Targets};
+use crate::model::{Capability, Invocation, Release, Remedy, Step, Targets};
 use crate::settings;
-
-/// This is a fact of the whole process, like its name, so it is not passed to every rule.
-static IS_WITHOUT_CARGO: AtomicBool = AtomicBool::new(false);
-
-/// Has remedies say `cudalock`, for a reader who started the command by that name and may have no Cargo.
-pub fn leave_cargo_out_of_commands() {
-    IS_WITHOUT_CARGO.store(true, Ordering::Relaxed);
-}
-
-pub fn command_name() -> CommandName {
-    match IS_WITHOUT_CARGO.load(Ordering::Relaxed) {
-        true => CommandName::Alone,
-        false => CommandName::Cargo,
-    }
-}
-
-pub fn command() -> &'static str {
-    command_name().typed()
-}
-
-pub fn program() -> &'static str {
-    command_name().program()
-}
 
 /// How to fetch `package` for a toolkit of `release`, if that can be done.
 pub fn how_to_fetch(package: &LibraryPackage, release: Release) -> Option<Remedy> {

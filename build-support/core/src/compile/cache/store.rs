@@ -15,6 +15,7 @@ use super::key::Key;
 use crate::formats::entry::{self, Description, digest};
 use crate::model::{Code, Finding};
 use crate::probe::{Env, files};
+use crate::settings;
 
 const VERSION: &str = "v3";
 
@@ -27,13 +28,13 @@ pub struct Cache {
 
 impl Cache {
     pub fn open(env: &Env, default_folder: &Path) -> Result<Self, Finding> {
-        let folder = match env.setting("CUDALOCK_CACHE") {
+        let folder = match env.setting(settings::CACHE) {
             Some(setting) if setting.is_off() => None,
             Some(setting) => Some(env.folder_to_make(&setting)?),
             None => Some(default_folder.to_owned()),
         };
         let size_limit = env
-            .setting("CUDALOCK_CACHE_SIZE")
+            .setting(settings::CACHE_SIZE)
             .map(|setting| setting.parse(evict::parse_size));
         Ok(Self {
             folder: folder.map(|folder| folder.join(VERSION)),

@@ -10,6 +10,7 @@ use crate::probe::host_compiler::HostCompilerProbe;
 use crate::probe::{Env, files};
 use crate::python;
 use crate::select::host_compiler::HostCompilerNeeds;
+use crate::settings;
 
 type Pairs = Vec<(&'static str, OsString)>;
 
@@ -30,7 +31,7 @@ impl Home<'_> {
         ];
         set(&roots, self.root.clone().into());
         set(&["NVCC", "CUDACXX"], self.nvcc.clone().into());
-        set(&["CUDALOCK_NVCC"], selection.toolkit.nvcc.clone().into());
+        set(&[settings::NVCC], selection.toolkit.nvcc.clone().into());
         let compiler = &selection.host_compiler.path;
         set(&["CUDAHOSTCXX", "NVCC_CCBIN"], compiler.into());
         // The `cc` crate hands nvcc the first of these, and torch the second.
@@ -56,7 +57,7 @@ impl Home<'_> {
 
         if let Some(setting) = &selection.settings.host {
             set(
-                &["CUDALOCK_HOST"],
+                &[settings::HOST],
                 python::locate(env, &setting.value).into(),
             );
             // Without it, most extensions leave out their kernels on a machine with no GPU.
