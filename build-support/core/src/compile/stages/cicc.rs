@@ -69,6 +69,26 @@ pub fn run(replay: &Replay, index: usize, group: &Group) -> io::Result<Ended> {
     let stage = &replay.dry_run.stages[index];
     let preprocessed = stage.input.and_then(|input| replay.texts[input].get());
     let (text, preprocessor_seconds) = preprocessed.expect("cicc waits for its text");
+    // A fingerprint costs about what the front end does, and that some four times the preprocessor.
+    let front_end_seconds = replay.front_end_seconds.get().copied().unwrap_or_default();
+    let fingerprint_seconds = front_end_seconds.max(4.0 * preprocessor_seconds);
+    prepare(replay, index, text, group).run(LEAST_SECONDS.max(LEAST_RATIO * fingerprint_seconds))
+}
+
+/// The fingerprint of a compile to PTX, for the test that holds it against nvcc. `None` if the code does
+/// not compile.
+pub fn fingerprint(replay: &Replay, group: &Group) -> Option<Vec<u8>> {
+    let [preprocessor, _] = &replay.dry_run.stages[..] else {
+        return None;
+    };
+    replay.run(&preprocessor.line, group).ok()?;
+    let bytes = fs::read(preprocessor.output()?).ok()?;
+    let text = Preprocessed::read(&bytes);
+    Some(prepare(replay, 1, &text, group).fingerprint(&bytes, &text, &[])?.code)
+}
+
+fn prepare<'a>(replay: &'a Replay, index: usize, text: &'a Preprocessed, group: &'a Group) -> Cicc<'a> {
+    let stage = &replay.dry_run.stages[index];
     let host_front_end = replay.find(Tool::HostFrontEnd);
     let mut key = replay.key(index);
     if stage.has("-g") || (records_places(stage) && text.has_relative_paths()) {
@@ -83,7 +103,7 @@ pub fn run(replay: &Replay, index: usize, group: &Group) -> io::Result<Ended> {
     let stubs = stage
         .value(STUB_FILE)
         .zip(host_front_end.and_then(|host| host.value(STUB_FILE)));
-    let cicc = Cicc {
+    Cicc {
         replay,
         group,
         index,
@@ -92,11 +112,7 @@ pub fn run(replay: &Replay, index: usize, group: &Group) -> io::Result<Ended> {
         key,
         stub_needs_places: stubs.is_some_and(|(own, taken)| own.ends_with(taken))
             && !replay.has_plain_host_flags(),
-    };
-    // A fingerprint costs about what the front end does, and that some four times the preprocessor.
-    let front_end_seconds = replay.front_end_seconds.get().copied().unwrap_or_default();
-    let fingerprint_seconds = front_end_seconds.max(4.0 * preprocessor_seconds);
-    cicc.run(LEAST_SECONDS.max(LEAST_RATIO * fingerprint_seconds))
+    }
 }
 
 impl Cicc<'_> {

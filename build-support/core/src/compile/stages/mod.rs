@@ -16,6 +16,6 @@ mod ptxas;
 mod replay;
 mod whole;
 
-pub use cicc::SOUND_RELEASES;
+pub use cicc::{SOUND_RELEASES, fingerprint};
 pub use graph::{Outcome, tasks};
 pub use replay::{Context, Replay};
