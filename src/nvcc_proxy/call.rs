@@ -71,6 +71,10 @@ impl Call {
     /// The home's host compiler and targets, each unless the call names its own or could not take them.
     pub fn defaults(&self, env: &Env) -> Vec<OsString> {
         let mut flags = Vec::new();
+        if !self.all.has(&[""]) {
+            // It names no file, as in `nvcc --version`.
+            return flags;
+        }
         // Only the later releases of nvcc read this variable themselves.
         if let Some(compiler) = env.untracked("NVCC_CCBIN")
             && !self.all.has(&["-ccbin"])

@@ -36,6 +36,40 @@ fn installs(sandbox: &Sandbox) -> Vec<String> {
 }
 
 #[test]
+fn a_build_fetches_nothing_while_cargo_is_offline() {
+    let mut sandbox = Sandbox::new();
+    installer(&sandbox, "uv", "13.0", "");
+    sandbox
+        .set("CUDALOCK_INSTALL", "auto")
+        .write("src/main.rs", "fn main() {}");
+    sandbox.write_crate(
+        ".",
+        "offline",
+        "",
+        "cudalock::Build::new().resolve().unwrap();",
+    );
+    let stays_offline = |mut cargo: std::process::Command, setting: &str| {
+        let outcome = Outcome::of(&mut cargo);
+        outcome
+            .failed_with("toolkit-not-found")
+            .says(format!("as Cargo is offline, by {setting}"));
+        assert_eq!(installs(&sandbox), [""; 0]);
+    };
+    stays_offline(
+        sandbox.cargo_command(&["build"]),
+        "`CARGO_NET_OFFLINE=true`",
+    );
+    let without_variable = |arguments: &[&str]| {
+        let mut cargo = sandbox.cargo_command(arguments);
+        cargo.env_remove("CARGO_NET_OFFLINE");
+        cargo
+    };
+    stays_offline(without_variable(&["build", "--frozen"]), "`--frozen`");
+    sandbox.write(".cargo/config.toml", "[net]\noffline = true\n");
+    stays_offline(without_variable(&["build"]), "`net.offline` in ");
+}
+
+#[test]
 fn it_pins_every_part_names_the_licence_and_prints_the_path_last() {
     let sandbox = Sandbox::new();
     installer(&sandbox, "uv", "13.2", "");

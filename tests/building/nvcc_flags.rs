@@ -229,3 +229,38 @@ fn relocatable_code_from_an_older_virtual_architecture_is_linked() {
     sandbox.compile(&calls).succeeded().never_says("warning[");
     assert_eq!(stamped_targets(&sandbox), "8.6");
 }
+
+#[test]
+fn the_parser_knows_which_of_nvccs_options_take_a_value() {
+    use cudalock_core::formats::command_line::CommandLine;
+    use cudalock_test_support::{Outcome, real};
+
+    for nvcc in ["12.0", "12.9", "13.5"].into_iter().filter_map(real::nvcc) {
+        let help = Outcome::of(std::process::Command::new(nvcc).arg("--help")).stdout;
+        // As in `--include-path <path>,...   (-I)`.
+        let options = Vec::from_iter(
+            help.lines()
+                .filter(|line| line.starts_with("--") && line.contains("(-")),
+        );
+        assert!(options.len() > 100, "{help}");
+        for line in options {
+            let (start, short) = line.rsplit_once('(').unwrap();
+            let (short, long) = (
+                short.trim_end_matches([')', ' ']),
+                start.split(' ').next().unwrap(),
+            );
+            // The help shows no value for `-MF`.
+            let takes_value = start.trim() != long || short == "-MF";
+            for name in [short, long] {
+                let parsed = CommandLine::parse(&[name.to_owned(), "next".to_owned()]);
+                let first = &parsed.arguments[0];
+                assert_eq!(
+                    first.value.as_deref(),
+                    takes_value.then_some("next"),
+                    "{line}"
+                );
+                assert!(first.name == short || !takes_value, "{line}");
+            }
+        }
+    }
+}

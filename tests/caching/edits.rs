@@ -47,6 +47,12 @@ const HOST_EDITS: [(&str, &[&str]); 8] = [
     ("tag_type", &["int", "unsigned"]),
 ];
 
+/// Two edits that the IR cannot tell apart.
+const BOUNDS: [&str; 2] = [
+    "} __global__ void bounded(int *p) { unsigned t = threadIdx.x; if (t >= 32) __builtin_unreachable(); p[t] = t / 32;",
+    "} __global__ void bounded(int *p) { unsigned t = threadIdx.x; if (t >= 99) __builtin_unreachable(); p[t] = t / 32;",
+];
+
 /// The same for edits of device code. Some choices need a newer nvcc than 12.0, and start with `!`.
 const DEVICE_EDITS: [(&str, &[&str]); 23] = [
     ("constant", &["1.5f", "2.5f", "__LINE__"]),
@@ -117,6 +123,8 @@ const DEVICE_EDITS: [(&str, &[&str]); 23] = [
             "",
             "out[2] = __builtin_LINE();",
             "asm volatile(\"membar.gl;\");",
+            BOUNDS[0],
+            BOUNDS[1],
             "out[2] = sizeof(R\"(\n)\");",
             "out[2] = sizeof(R\"(\n\n )\");",
         ],
@@ -133,7 +141,7 @@ const DEVICE_EDITS: [(&str, &[&str]); 23] = [
     ("targets", &["9.0+PTX", "8.0;9.0", "8.0"]),
 ];
 
-const RELEASES: [&str; 4] = ["12.0", "12.9", "13.0", "13.5"];
+const RELEASES: [&str; 5] = ["12.0", "12.9", "13.0", "13.2", "13.5"];
 const FLAVOURS: [&[&str]; 5] = [
     &[],
     &["rdc"],
@@ -242,9 +250,12 @@ impl Session {
     }
 }
 
-/// The seed also picks one of `releases`, and the flags. Returns what the builds logged.
-fn run_session(releases: &[&'static str], seed: usize, edits: usize) -> Option<String> {
-    let (release, flavour) = (releases[seed % releases.len()], FLAVOURS[seed % 5]);
+/// The seed also picks the release and the flags. `None` if that release cannot be had.
+fn run_session(seed: usize, edits: usize) -> Option<()> {
+    let (release, flavour) = (
+        RELEASES[seed % 5],
+        FLAVOURS[(seed / 5 + [0, 1, 2, 0, 3][seed % 5]) % 5],
+    );
     let mut session = Session::new(&format!("edits {release} {seed} {edits}"), release, flavour)?;
     let mut random = fastrand::Rng::with_seed(seed as u64);
     for _ in 0..15 {
@@ -258,23 +269,31 @@ fn run_session(releases: &[&'static str], seed: usize, edits: usize) -> Option<S
             panic!("seed {seed}, edit {count}, nvcc {release} {flavour:?}: {difference}");
         }
     }
-    Some(session.log)
+
+    // A cache that never served anything would pass all of the above.
+    session.log.clear();
+    session.edit("block_size", "48").unwrap();
+    let expected = match (release, flavour) {
+        // Debug information holds the columns of the host's code too.
+        (_, ["flag=-G"]) => return Some(()),
+        ("12.0", _) => "as its PTX is unchanged",
+        _ => "device code unchanged",
+    };
+    assert!(
+        session.log.contains(expected),
+        "seed {seed}, nvcc {release}: {}",
+        session.log
+    );
+    Some(())
 }
 
 /// Runs the sessions of these seeds on two threads.
-fn run_sessions(releases: &[&'static str], seeds: std::ops::Range<usize>, edits: usize) {
+fn run_sessions(seeds: std::ops::Range<usize>, edits: usize) {
     let seeds = std::sync::Mutex::new(seeds);
     let next = || seeds.lock().unwrap().next();
     let work = || {
         while let Some(seed) = next() {
-            let Some(log) = run_session(releases, seed, edits) else {
-                continue;
-            };
-            let reuses = log.matches(": reused ").count();
-            let cut_offs = log.matches("device code unchanged").count();
-            println!(
-                "seed {seed}: {edits} edits agree, with {reuses} reuses, {cut_offs} by fingerprint"
-            );
+            run_session(seed, edits);
         }
     };
     std::thread::scope(|scope| {
@@ -285,7 +304,7 @@ fn run_sessions(releases: &[&'static str], seeds: std::ops::Range<usize>, edits:
 
 #[test]
 fn a_few_random_edits_give_what_plain_nvcc_gives() {
-    run_sessions(&RELEASES, 0..4, 6);
+    run_sessions(0..5, 5);
 }
 
 #[test]
@@ -293,18 +312,18 @@ fn a_few_random_edits_give_what_plain_nvcc_gives() {
 fn many_random_edits_give_what_plain_nvcc_gives() {
     let seeds = std::env::var("EDIT_SEEDS").unwrap_or("0..50".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
-    run_sessions(&RELEASES, first.parse().unwrap()..end.parse().unwrap(), 10);
+    run_sessions(first.parse().unwrap()..end.parse().unwrap(), 10);
 }
 
-#[test]
-#[ignore = "fetches another toolkit, and makes 150 edits"]
-fn random_edits_with_the_nvcc_of_current_torch_give_what_plain_nvcc_gives() {
-    run_sessions(&["13.2"], 50..65, 10);
-}
-
-/// The real fingerprint must pass the edit on which the one from `commands` fails.
-fn unsound_fingerprint_fails(commands: &str, gap: &'static str, choice: &'static str) {
+/// The real fingerprint must pass the edit on which the one from `commands` fails. Those get the listing's
+/// path and the output's.
+fn unsound_fingerprint_fails(
+    commands: &str,
+    gap: &'static str,
+    [before, after]: [&'static str; 2],
+) {
     let mut session = Session::new(gap, "13.0", &[]).unwrap();
+    session.choices.insert(gap, before);
     session.warm_up();
     session
         .edit("host_statement", "if (!out) return 1;\n")
@@ -314,25 +333,30 @@ fn unsound_fingerprint_fails(commands: &str, gap: &'static str, choice: &'static
         "{}",
         session.log
     );
-    session.edit(gap, choice).unwrap();
+    session.edit(gap, after).unwrap();
 
-    session.replace_fingerprint(commands);
-    session.choices.insert(gap, "");
+    session.replace_fingerprint(&format!(
+        r#""$@" || exit
+        while [ $# -gt 0 ]; do case $1 in --gen_device_file_name) listing=$2 ;; -o) output=$2 ;; esac; shift; done
+        {commands}"#
+    ));
+    session.choices.insert(gap, before);
     session.warm_up();
-    let difference = session.edit(gap, choice).unwrap_err();
+    let difference = session.edit(gap, after).unwrap_err();
     assert!(difference.contains("the code differs"), "{difference}");
     assert!(difference.contains("device code unchanged"), "{difference}");
 }
 
 #[test]
-fn the_front_ends_listing_would_be_an_unsound_fingerprint() {
-    let commands = r#""$@" || exit
-        while [ $# -gt 0 ]; do case $1 in --gen_device_file_name) listing=$2 ;; -o) output=$2 ;; esac; shift; done
-        cp "$listing" "$output""#;
-    unsound_fingerprint_fails(commands, "kernel_attribute", "__maxnreg__(24)");
+fn the_listing_alone_would_be_an_unsound_fingerprint() {
+    unsound_fingerprint_fails(
+        r#"echo same >"$output""#,
+        "kernel_attribute",
+        ["", "__maxnreg__(24)"],
+    );
 }
 
 #[test]
-fn unoptimised_ptx_would_be_an_unsound_fingerprint() {
-    unsound_fingerprint_fails(r#"exec "${@:1:$#-1}""#, "unroll", "#pragma unroll 1");
+fn the_ir_alone_would_be_an_unsound_fingerprint() {
+    unsound_fingerprint_fails(r#"echo same >"$listing""#, "last_statement", BOUNDS);
 }

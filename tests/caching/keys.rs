@@ -50,6 +50,19 @@ fn a_host_flag_that_is_not_passed_on_compiles_nothing() {
 }
 
 #[test]
+fn a_host_flag_that_changes_layouts_is_not_dropped_in_silence() {
+    let (mut sandbox, _toolkit) = project();
+    sandbox.set("CXXFLAGS", "-O2 -fshort-enums -fpack-struct=2");
+    let outcome = build(&sandbox, &[]);
+    for flag in ["-fshort-enums", "-fpack-struct=2"] {
+        outcome.says(format!(
+            "warning[invalid-setting]: `{flag}` in `CXXFLAGS` is not passed on"
+        ));
+    }
+    assert_eq!(outcome.stdout.matches("warning[").count(), 2);
+}
+
+#[test]
 fn each_setting_that_changes_a_compile_is_named() {
     let (mut sandbox, toolkit) = project();
     let wrapper = sandbox.program("other-g++", "exec g++ \"$@\"");

@@ -7,6 +7,7 @@ mod damage;
 mod edits;
 mod keys;
 mod launcher;
+mod mutations;
 mod other_builds;
 mod quick;
 mod races;
@@ -16,6 +17,7 @@ mod reruns;
 mod schedule;
 mod shadowing;
 mod stages;
+mod unlisted;
 mod variables;
 
 use std::fs::{self, File};

@@ -64,6 +64,44 @@ fn backdate_all(folder: &Path) {
 }
 
 #[test]
+fn a_workspace_check_rebuilds_what_changed_under_an_old_date() {
+    let (sandbox, _toolkit) = project();
+    program(
+        &sandbox,
+        ".include(\"include\")",
+        "cuda/a.cu",
+        "#include <value.h>",
+    );
+    let check = || {
+        let cargo = sandbox.cargo_command(&[]);
+        let mut check = sandbox.command(env!("CARGO_BIN_EXE_cargo-cudalock"));
+        check.envs(
+            cargo
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        Outcome::of(check.arg("check").env("CARGO", env!("CARGO")))
+    };
+    assert_prints(&sandbox, "one");
+    check().never_says("building again");
+
+    // As by `cp -p`, and then by moving a whole folder into place.
+    for (folder, value) in [("include", "two"), ("restored", "three")] {
+        let folder = sandbox.package.join(folder);
+        write(&folder.join("value.h"), header(value));
+        backdate_all(&folder);
+        if value == "three" {
+            fs::remove_dir_all(folder.with_file_name("include")).unwrap();
+            fs::rename(&folder, folder.with_file_name("include")).unwrap();
+        }
+        assert_fresh(&sandbox);
+        check().says("building again, as Cargo did not see that");
+        assert_prints(&sandbox, value);
+        check().never_says("building again");
+    }
+}
+
+#[test]
 fn the_user_switches_toolkit_edits_a_header_or_changes_the_target_list() {
     let (mut sandbox, _toolkit) = project();
     let older = sandbox.toolkit("older", "12.9");

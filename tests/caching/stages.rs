@@ -177,7 +177,7 @@ fn a_file_that_a_flag_hands_to_a_stage_leaves_the_stages_to_nvcc() {
     sandbox.write("ptxas.options", "-O1");
     assert_eq!(
         work(&sandbox.compile(&["flag=-Xptxas=--options-file=ptxas.options"])),
-        ""
+        "not stored whole"
     );
 }
 

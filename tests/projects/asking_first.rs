@@ -56,6 +56,21 @@ fn dependents_learn_whether_a_crate_was_built_with_cuda() {
         .says(r#"Some("12.9") Some("8.0;9.0+PTX")"#);
     sandbox.set("CUDALOCK_NVCC", "off");
     sandbox.cargo(&["run"]).succeeded().says("None None");
+
+    // A named compiler that is missing or broken is no sign of a machine without CUDA.
+    let broken = sandbox.program("broken-nvcc", "exit 1");
+    for (name, value) in [
+        ("CUDALOCK_NVCC", broken),
+        ("CUDA_HOME", sandbox.root.join("cuda-13.O")),
+    ] {
+        sandbox.unset("CUDALOCK_NVCC").set(name, &value);
+        let named = format!("`{name}={}` names no nvcc that works", value.display());
+        sandbox
+            .cargo(&["run"])
+            .exited(101)
+            .says(named)
+            .never_says("None None");
+    }
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use cudalock_test_support::{Sandbox, stand_in, write};
+use cudalock_core::probe::files;
+use cudalock_test_support::{Outcome, Sandbox, real, stand_in, write};
 use serde_json::json;
 use twox_hash::XxHash3_128;
 
@@ -267,54 +268,65 @@ part=f2389008eac429bc5755c32a524d5aa8 the source
 ";
 
 /// An entry that is valid under `key`: a checksum, the description's length, it, and the object.
-fn cache_entry(key: &str, object: &[u8]) -> Vec<u8> {
-    let description = format!("format=1\n{OLD_INPUTS}");
+fn cache_entry(key: &str, description: &str, object: &[u8]) -> Vec<u8> {
     let length = (description.len() as u64).to_le_bytes();
     let body = [&length, description.as_bytes(), object].concat();
     let checksum = u128::from_str_radix(key, 16).unwrap() ^ XxHash3_128::oneshot(&body);
     [&checksum.to_le_bytes()[..], &body].concat()
 }
 
+/// The folders that earlier releases kept their entries in. Some of the second's were wrong.
+const OLD_CACHES: [&str; 2] = ["v1", "v2"];
+
 #[test]
-fn a_version_1_cache_may_be_passed_over_but_is_never_misread() {
+fn an_old_cache_is_passed_over_and_left_alone() {
     let (mut sandbox, _) = Sandbox::with_stand_in("13.0");
     let cache = sandbox.root.join("cache");
     sandbox
         .set("CUDALOCK_CACHE", &cache)
         .write("k.cu", OLD_SOURCE);
     let mut compiler = sandbox.command("g++");
-    assert!(
-        compiler
-            .args(["-x", "c++", "-fPIC", "-c", "k.cu"])
-            .status()
-            .unwrap()
-            .success()
-    );
+    Outcome::of(compiler.args(["-x", "c++", "-fPIC", "-c", "k.cu"])).succeeded();
     let old_object = fs::read(sandbox.package.join("k.o")).unwrap();
+    let holds = |text: &str| String::from_utf8_lossy(&sandbox.archive()).contains(text);
 
-    for text in ["the old source", "the new source"] {
-        sandbox.write("k.cu", OLD_SOURCE.replace("the old source", text));
-        // A key depends on the machine, so the old entry also goes under those that this build uses.
-        sandbox.compile(&[]).succeeded();
-        let used = fs::read_dir(cache.join("v1/entries")).into_iter().flatten();
-        let mut keys =
-            Vec::from_iter(used.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
-        keys.push(OLD_KEY.to_owned());
-        fs::remove_dir_all(&cache).unwrap();
-        for key in keys {
-            write(
-                &cache.join("v1/entries").join(&key).join(OLD_ENTRY),
-                cache_entry(&key, &old_object),
-            );
-        }
-        write(
-            &cache.join("v1/history").join(OLD_UNIT),
-            format!("{OLD_HISTORY}{OLD_INPUTS}"),
-        );
+    // A key depends on the machine. So the entry that this build looks for is given the old object.
+    sandbox.write("k.cu", OLD_SOURCE.replace("old source", "new source"));
+    sandbox.compile(&[]).succeeded();
+    let present = real::only(&cache, "*");
+    let entry = real::only(&present, "entries/*/*");
+    let key = files::name(entry.parent().unwrap());
+    let stored = fs::read(&entry).unwrap();
+    let length = u64::from_le_bytes(stored[16..24].try_into().unwrap()) as usize;
+    let description = str::from_utf8(&stored[24..][..length]).unwrap();
+    let wrong = cache_entry(key, description, &old_object);
+    write(&entry, &wrong);
+    sandbox.compile(&[]).succeeded();
+    assert!(
+        holds("the old source"),
+        "such an entry is served where it is looked for"
+    );
 
-        fs::remove_dir_all(&sandbox.out_dir).unwrap();
-        fs::create_dir(&sandbox.out_dir).unwrap();
-        sandbox.compile(&[]).succeeded().never_says("cargo:warning");
-        assert!(String::from_utf8_lossy(&sandbox.archive()).contains(text));
-    }
+    fs::remove_dir_all(&cache).unwrap();
+    let released = cache_entry(OLD_KEY, &format!("format=1\n{OLD_INPUTS}"), &old_object);
+    let planted = [
+        (entry.strip_prefix(&present).unwrap().to_owned(), wrong),
+        (format!("entries/{OLD_KEY}/{OLD_ENTRY}").into(), released),
+        (
+            format!("history/{OLD_UNIT}").into(),
+            format!("{OLD_HISTORY}{OLD_INPUTS}").into(),
+        ),
+    ];
+    let all = || {
+        OLD_CACHES.iter().flat_map(|version| {
+            let folder = cache.join(version);
+            planted
+                .iter()
+                .map(move |(path, bytes)| (folder.join(path), bytes))
+        })
+    };
+    all().for_each(|(path, bytes)| write(&path, bytes));
+    sandbox.compile(&[]).succeeded().never_says("cargo:warning");
+    assert!(holds("the new source"));
+    assert!(all().all(|(path, bytes)| fs::read(path).unwrap() == *bytes));
 }

@@ -118,15 +118,21 @@ fn runs_at_the_same_time_share_one_home() {
 fn its_nvcc_adds_the_host_compiler_and_targets_that_a_command_leaves_out() {
     let (sandbox, toolkit) = Sandbox::with_stand_in("13.0");
     write(&toolkit.root.join("before.sh"), "exit 0");
-    let script = "nvcc -c k.cu; nvcc -arch=sm_90 -ccbin=cc k.cu; nvcc -ptx k.cu";
-    run(&sandbox, script).succeeded();
     let ccbin = format!("-ccbin {}", sandbox.root.join("tools/g++").display());
     let expected = [
-        format!("-c k.cu {ccbin} -gencode=arch=compute_80,code=sm_80"),
-        "-arch=sm_90 -ccbin=cc k.cu".to_owned(),
-        format!("-ptx k.cu {ccbin}"),
+        format!("{ccbin} -gencode=arch=compute_80,code=sm_80 -c k.cu"),
+        "--gpu-architecture=sm_90 -ccbin=cc k.cu".to_owned(),
+        format!("{ccbin} -ptx k.cu"),
+        format!("{ccbin} -dlto -dc k.cu"),
+        "-optf options k.cu".to_owned(),
     ];
-    assert_eq!(toolkit.compiles(), expected);
+    let script = "nvcc -c k.cu; nvcc --gpu-architecture=sm_90 -ccbin=cc k.cu; nvcc -ptx k.cu
+                  nvcc -dlto -dc k.cu; echo -ccbin cc -arch=sm_90 >options; nvcc -optf options k.cu";
+    // A build script's home has no command behind it.
+    for start in ["", "unset __CUDALOCK_PROXY;"] {
+        run(&sandbox, &format!("{start}{script}")).succeeded();
+        assert_eq!(toolkit.compiles(), expected);
+    }
 }
 
 #[test]

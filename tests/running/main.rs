@@ -2,12 +2,14 @@
 //!
 //! `real` and `torch` use NVIDIA's own toolkits. The others use stand-ins and run quickly.
 
+mod as_nvcc;
 mod choosing;
 mod faults;
 mod home;
 mod process;
 mod products;
 mod real;
+mod respecting;
 mod torch;
 
 use std::collections::BTreeMap;

@@ -11,6 +11,26 @@ use cudalock_core::probe::{Env, fetched, files};
 
 use crate::{Outcome, on_path, skip};
 
+/// Shadows the toolkit's `cuda_runtime.h`, most of whose cost is C++'s library.
+pub const QUICK_RUNTIME_HEADER: &str = r#"
+#define __CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__
+#include <crt/host_config.h>
+#include <cuda_runtime_api.h>
+#include <device_launch_parameters.h>
+extern "C" void exit(int) noexcept __attribute__((noreturn));
+#ifdef __CUDACC_EXTENDED_LAMBDA__
+#include <type_traits>
+#include <utility>
+struct __device_builtin__ __nv_lambda_preheader_injection {};
+#endif
+// The stubs of CUDA 13 call these two for `<<<>>>`, which no test here uses.
+inline cudaError_t __cudaGetKernel(void *, const void *) { return cudaErrorUnknown; }
+inline cudaError_t __cudaLaunchKernel_helper(void *, dim3, dim3, void **, size_t, void *) { return cudaErrorUnknown; }
+"#;
+
+/// Keeps the host's versions of CUDA's mathematical functions out, which need that library.
+pub const NO_HOST_MATH: &str = "-Xcompiler=-D__COMMON_FUNCTIONS_H__";
+
 fn conda_program() -> Option<PathBuf> {
     ["micromamba", "mamba", "conda"]
         .into_iter()

@@ -116,9 +116,11 @@ impl Prober<'_> {
         // The identity must change whenever a program or file that takes part in compiling does.
         let mut identity = banner;
         if host_compiler::is_script(&nvcc) {
-            // It may find the real nvcc on `PATH`, and add flags from anywhere.
-            self.env.raw("PATH");
-            self.env.count(&["PATH"]);
+            if files::real(&nvcc).parent() != Some(&bin) {
+                // It may have found the real nvcc there.
+                self.env.raw("PATH");
+                self.env.count(&["PATH"]);
+            }
             identity += &reported.flags;
         }
         let other_programs = ["nvcc", "cudafe++", "fatbinary", "nvlink"]

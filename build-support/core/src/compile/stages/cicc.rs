@@ -84,10 +84,19 @@ pub fn fingerprint(replay: &Replay, group: &Group) -> Option<Vec<u8>> {
     replay.run(&preprocessor.line, group).ok()?;
     let bytes = fs::read(preprocessor.output()?).ok()?;
     let text = Preprocessed::read(&bytes);
-    Some(prepare(replay, 1, &text, group).fingerprint(&bytes, &text, &[])?.code)
+    Some(
+        prepare(replay, 1, &text, group)
+            .fingerprint(&bytes, &text, &[])?
+            .code,
+    )
 }
 
-fn prepare<'a>(replay: &'a Replay, index: usize, text: &'a Preprocessed, group: &'a Group) -> Cicc<'a> {
+fn prepare<'a>(
+    replay: &'a Replay,
+    index: usize,
+    text: &'a Preprocessed,
+    group: &'a Group,
+) -> Cicc<'a> {
     let stage = &replay.dry_run.stages[index];
     let host_front_end = replay.find(Tool::HostFrontEnd);
     let mut key = replay.key(index);
@@ -332,8 +341,11 @@ impl Cicc<'_> {
         let mut line = format!("{} --Ofast-compile=max -lto", self.stage.line);
         line = line.replace(&quoted(self.replay.input(self.stage)), &quoted(&input));
         for (number, flag) in FILE_FLAGS.iter().enumerate() {
-            if let Some(path) = self.stage.value(flag) {
-                line = line.replace(&quoted(path), &quoted(&format!("{input}.{number}")));
+            let own = quoted(&format!("{input}.{number}"));
+            match self.stage.value(flag) {
+                Some(path) => line = line.replace(&quoted(path), &own),
+                // Where nvcc makes no object it asks for no listing, and cicc writes all or none.
+                None => line += &format!(" {flag} {own}"),
             }
         }
         let stage = Stage {

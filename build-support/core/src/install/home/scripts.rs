@@ -23,13 +23,13 @@ pub fn nvcc(nvcc: &Path, host_compiler: &Path, headers: Option<&Path>) -> String
     let export = headers.map_or(String::new(), |folder| {
         format!("export CPATH={}\"${{CPATH:+:$CPATH}}\"\n", word(folder))
     });
-    let for_compiler = patterns(&["-ccbin", "-optf"]);
+    let for_compiler = patterns(&["-ccbin", "-optf", "-V"]);
     let for_targets = patterns(
         &[
             &TARGET_OPTIONS[..],
             &ONE_TARGET_OPTIONS,
             &LTO_OPTIONS,
-            &["-optf"],
+            &["-optf", "-V"],
         ]
         .concat(),
     );
