@@ -53,6 +53,7 @@ fn command_line(name: CommandName) -> clap::Command {
 }
 
 pub fn main(name: CommandName) -> ExitCode {
+    correct_working_folder_variable();
     let mut raw_arguments: Vec<OsString> = std::env::args_os().collect();
     // When run as `cargo cudalock`, Cargo passes `cudalock` as the first argument.
     if raw_arguments
@@ -82,6 +83,16 @@ pub fn main(name: CommandName) -> ExitCode {
         Command::Completions { shell } => completions(shell, name, &output),
     };
     output.finish(status)
+}
+
+/// Relative settings start from `PWD`, which a caller that is no shell may have left at another folder.
+fn correct_working_folder_variable() {
+    if let (Some(named), Ok(folder)) = (std::env::var_os("PWD"), std::env::current_dir())
+        && std::fs::canonicalize(named).ok().as_ref() != Some(&folder)
+    {
+        // SAFETY: no other thread has been started yet.
+        unsafe { std::env::set_var("PWD", folder) };
+    }
 }
 
 fn completions(shell: clap_complete::Shell, name: CommandName, output: &Output) -> Status {

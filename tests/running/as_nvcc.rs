@@ -81,7 +81,7 @@ const CORPUS: [(bool, &str); 34] = [
         false,
         "mkfifo pipe; echo -DVALUE=3 >pipe & $N -optf pipe -ptx k.cu -o k.ptx; wait",
     ),
-    (false, "$N -I. -x cu -ptx - -o k.ptx <k.cu"),
+    (false, "$N -w -I. -x cu -ptx - -o k.ptx <k.cu"),
     // Failures, in each kind of stage.
     (false, "echo old >k.o; $N -c -MD -DVALUE=absent k.cu -o k.o"),
     (

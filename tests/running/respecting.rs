@@ -101,6 +101,7 @@ fn an_unusable_cuda_home_is_named_whether_or_not_there_is_another_toolkit() {
 fn relative_settings_keep_their_meaning_in_another_folder() {
     let (mut sandbox, _) = Sandbox::with_stand_in("13.0");
     sandbox
+        .set("PWD", "/left/by/a/caller")
         .set("CUDALOCK_CACHE", "cache")
         .set("CUDALOCK_HOME", "../elsewhere");
     let outcome = run(&sandbox, "echo $CUDALOCK_CACHE; echo $CUDALOCK_HOME");
