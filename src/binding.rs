@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use cudalock_core::formats::cudart;
 use cudalock_core::formats::elf::DynamicSymbols;
+use cudalock_core::loader::{FileId, Process};
 use cudalock_core::model::symbols::is_runtime_symbol;
-use cudalock_core::probe::loader::{FileId, Process};
 
 /// The function by which nvcc's start-up code hands a fatbin to the runtime.
 pub const REGISTER_FATBIN: &[u8] = b"__cudaRegisterFatBinary";

@@ -5,9 +5,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cudalock_core::probe::loader::Root;
-use cudalock_core::probe::{Env, files};
+use cudalock_core::loader::Root;
 use cudalock_core::python::{self, interpreter_in, is_interpreter};
+use cudalock_core::system::{Env, files};
 
 /// The variables that name an activated environment.
 const ACTIVATED: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use cudalock_core::model::text;
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 
 /// Makes a typed path absolute. Surrounding quotes and white space are removed only if no file has
 /// that literal name.

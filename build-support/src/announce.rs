@@ -1,9 +1,10 @@
 //! The end of a build call: telling Cargo and dependent crates what was built, or returning the error.
 
 use cudalock_core::model::{self, Findings, RuntimeChoice, Stop};
-use cudalock_core::probe::Env;
-use cudalock_core::rules::multiple_runtimes::{RuntimeUse, Sharing, multiple_runtimes};
-use cudalock_core::rules::{libraries, reruns};
+use cudalock_core::rules::reruns;
+use cudalock_core::runtime::releases::{RuntimeUse, Sharing, multiple_runtimes};
+use cudalock_core::runtime::rules;
+use cudalock_core::system::Env;
 
 use crate::artifacts::Artifacts;
 use crate::cargo::output::{self, Directive};
@@ -30,7 +31,7 @@ pub fn conclude<T>(
     let (value, findings) = findings.conclude(result).map_err(fail)?;
     for finding in findings {
         script.env.count(reruns::variables_behind(finding.kind()));
-        match libraries::not_found_by_cargo_run(&finding) {
+        match rules::not_found_by_cargo_run(&finding) {
             Some(warning) if script.has_separate_build_dir() && !script.embeds_run_path() => {
                 revised.add([warning])
             }

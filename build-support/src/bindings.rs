@@ -7,10 +7,9 @@ use std::rc::Rc;
 use anyhow::Context;
 use bindgen::callbacks::ParseCallbacks;
 
-use cudalock_core::compile::Package;
-use cudalock_core::model::{Code, Finding, Setting};
-use cudalock_core::probe::{Env, Watch};
-use cudalock_core::select::Selection;
+use cudalock_core::model::{Code, Finding, Package, Setting};
+use cudalock_core::selection::Selection;
+use cudalock_core::system::{Env, Watch};
 
 use crate::builder::Build;
 

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use cudalock_core::model::{Setting, text};
-use cudalock_core::select::{NamedSource, Options, Role};
+use cudalock_core::options::{NamedSource, Options, Role};
 
 /// A CUDA build: sources and settings, and then [`compile`](Self::compile) or another `compile_*` method.
 ///

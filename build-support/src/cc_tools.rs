@@ -4,12 +4,12 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use cudalock_core::compile::HostCompilerFlags;
 use cudalock_core::compile::archive::gnu_archive;
-use cudalock_core::compile::{HostCompilerFlags, Package};
-use cudalock_core::model::{Findings, Platform};
-use cudalock_core::probe::Env;
+use cudalock_core::model::{Findings, Package, Platform};
 use cudalock_core::rules::flags::layout_flag_left_out;
-use cudalock_core::select::Selection;
+use cudalock_core::selection::Selection;
+use cudalock_core::system::Env;
 
 /// `CXXFLAGS` is written for C++ alone, and much of it breaks CUDA: with `-flto` two objects cannot be
 /// linked, and `-march=native` pulls in headers that nvcc cannot parse. Only flags that decide which

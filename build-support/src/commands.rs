@@ -9,8 +9,9 @@ use cudalock_core::formats::fields::Writer;
 use cudalock_core::formats::flags::force_cuda;
 use cudalock_core::model::libraries::RUNTIME;
 use cudalock_core::model::{CompilerFamily, Findings};
-use cudalock_core::probe::{library, lock};
-use cudalock_core::select::is_cu;
+use cudalock_core::options::is_cu;
+use cudalock_core::runtime::library;
+use cudalock_core::system::lock;
 
 /// The fields of every library that this script has begun to compile.
 static RECORDED: Mutex<Vec<(&str, String)>> = Mutex::new(Vec::new());

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cudalock_core::install::home::{self, Home, Sources};
-use cudalock_core::probe::Env;
-use cudalock_core::select::Selection;
+use cudalock_core::home::{self, Home, Sources};
+use cudalock_core::selection::Selection;
+use cudalock_core::system::Env;
 
 use crate::cargo::{Script, output};
 use crate::error::Error;

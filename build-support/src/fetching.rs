@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use cudalock_core::compile::OutputKind;
+use cudalock_core::compile::{OutputKind, failure};
+use cudalock_core::install::on_demand;
 use cudalock_core::model::{Code, Findings, Stop};
-use cudalock_core::resolve::{Purpose, on_demand};
+use cudalock_core::options::Purpose;
 
 use crate::announce::conclude;
 use crate::builder::Build;
@@ -53,7 +54,7 @@ pub fn make_with_headers(
     loop {
         let result = product::make(build, script, kind, name, findings);
         let stopped_by = result.as_ref().err().and_then(Stop::finding);
-        let mut lacking = on_demand::lacking_packages(findings.iter().chain(stopped_by));
+        let mut lacking = failure::lacking_packages(findings.iter().chain(stopped_by));
         lacking.retain(|package| !tried.contains(package));
         let mut has_more = !lacking.is_empty();
         if has_more {

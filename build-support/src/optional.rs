@@ -1,10 +1,10 @@
 //! Optional sources: which of them are built, and the cfgs that tell the crate.
 
 use cudalock_core::compile::Source;
+use cudalock_core::fleet::targets::SupportedTargets;
 use cudalock_core::model::{Code, Findings, Setting};
-use cudalock_core::resolve::read_settings;
-use cudalock_core::select::targets::SupportedTargets;
-use cudalock_core::select::{Options, Role, Selection};
+use cudalock_core::options::{Options, Role, read_settings};
+use cudalock_core::selection::Selection;
 
 use crate::cargo::Script;
 use crate::cargo::output::{self, Directive};

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use cudalock_core::compile::rehearsal::ScriptLibrary;
-use cudalock_core::compile::{self, Job, Mode, OutputKind, Package, sources};
+use cudalock_core::compile::{self, Job, Mode, OutputKind, sources};
 use cudalock_core::formats::record::BuiltLibrary;
-use cudalock_core::model::{Code, Finding, Findings, LinkedLibrary, Setting, Stop, libraries};
-use cudalock_core::resolve::Purpose;
-use cudalock_core::select::Selection;
+use cudalock_core::model::{
+    Code, Finding, Findings, LinkedLibrary, Package, Setting, Stop, libraries,
+};
+use cudalock_core::options::Purpose;
+use cudalock_core::selection::Selection;
 
 use crate::builder::Build;
 use crate::cargo::output::{self, Directive};

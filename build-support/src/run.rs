@@ -2,7 +2,7 @@
 
 use cudalock_core::compile::OutputKind;
 use cudalock_core::model::Findings;
-use cudalock_core::resolve::Purpose;
+use cudalock_core::options::Purpose;
 
 use crate::announce::{announce, conclude};
 use crate::artifacts::Artifacts;

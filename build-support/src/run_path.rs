@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cudalock_core::model::Findings;
-use cudalock_core::resolve::Purpose;
+use cudalock_core::options::Purpose;
 
 use crate::builder::Build;
 use crate::cargo::{Script, dependencies, output};

@@ -4,17 +4,15 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use cudalock_core::compile::HeldCode;
 use cudalock_core::compile::rehearsal::ScriptLibrary;
 use cudalock_core::compile::verify::{ObjectSymbols, verify};
-use cudalock_core::compile::{Package, device_runtime, toolkit_flags};
+use cudalock_core::compile::{HeldCode, device_runtime, toolkit_flags};
 use cudalock_core::formats::entry::digest;
 use cudalock_core::formats::symbols::LinkSymbols;
 use cudalock_core::formats::{made_by, quoting};
-use cudalock_core::model::{Code, Finding, Findings, Release, Stop, text};
-use cudalock_core::model::{Remedy, Step};
-use cudalock_core::probe::{Env, Watch, files};
+use cudalock_core::model::{Code, Finding, Findings, Package, Release, Remedy, Step, Stop, text};
 use cudalock_core::rules::objects::built_by_other_release;
+use cudalock_core::system::{Env, Watch, files};
 
 use crate::announce::{announce, conclude};
 use crate::artifacts::Artifacts;

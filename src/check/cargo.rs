@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use cargo_metadata::{Artifact, BuildScript, Message, Metadata, MetadataCommand, PackageId};
 use cudalock_core::formats::record::FAILURES_VARIABLE;
 use cudalock_core::model::text::safe;
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 
 use super::manifest;
 use crate::paths::{path_argument, typed_path};

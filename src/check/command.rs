@@ -2,7 +2,7 @@
 //! or else the active Python environment.
 
 use cudalock_core::model::Finding;
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 
 use super::report::{abridge, report};
 use super::settings::{self, CheckArguments};

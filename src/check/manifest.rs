@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cudalock_core::model::{Code, Finding};
-use cudalock_core::probe::file;
+use cudalock_core::system::files;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
@@ -35,7 +35,7 @@ pub fn read(path: &Path) -> Result<Table, Finding> {
     let unreadable = |reason: String| {
         invalid_setting(path, format!("{} cannot be read: {reason}", path.display()))
     };
-    let bytes = file::map(path).map_err(|error| unreadable(error.to_string()))?;
+    let bytes = files::map(path).map_err(|error| unreadable(error.to_string()))?;
     let text = std::str::from_utf8(&bytes)
         .map_err(|_| unreadable("it is not in UTF-8, as Cargo requires".to_owned()))?;
     parse(text).map_err(unreadable)

@@ -10,9 +10,9 @@ use cudalock_core::formats::stamp::GUARD;
 use cudalock_core::formats::symbols::LinkSymbols;
 use cudalock_core::install::Progress;
 use cudalock_core::model::{Code, Finding, Level};
-use cudalock_core::probe::input_list::{self, InputList};
-use cudalock_core::probe::{file, files};
-use cudalock_core::rules::multiple_runtimes::{RuntimeUse, Sharing, multiple_runtimes};
+use cudalock_core::runtime::releases::{RuntimeUse, Sharing, multiple_runtimes};
+use cudalock_core::system::files;
+use cudalock_core::system::input_list::{self, InputList};
 
 use super::cargo::BuildReport;
 use super::manifest;
@@ -32,7 +32,7 @@ impl ScriptRecord {
     fn archives(&self) -> Vec<ObjectSymbols> {
         let read = |library: &BuiltLibrary| {
             let source = library.archive.clone();
-            let symbols = LinkSymbols::read(&file::map(&source).ok()?).ok()?;
+            let symbols = LinkSymbols::read(&files::map(&source).ok()?).ok()?;
             Some(ObjectSymbols { source, symbols })
         };
         self.record.libraries.iter().filter_map(read).collect()

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cudalock_core::model::{Code, Driver, Finding, Gpu, Origin, Setting, text};
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 use cudalock_core::{python, settings};
 use toml::Table;
 

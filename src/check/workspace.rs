@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use cargo_metadata::{BuildScript, Metadata, Package, TargetKind};
 use cudalock_core::model::{Code, Finding};
-use cudalock_core::probe::Env;
-use cudalock_core::probe::temporary::TemporaryFolder;
+use cudalock_core::system::Env;
+use cudalock_core::system::temporary::TemporaryFolder;
 
 use super::cargo::{BuildReport, Cargo, CargoArguments};
 use super::cudarc;

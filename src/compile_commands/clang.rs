@@ -6,7 +6,7 @@ use std::path::Path;
 
 use cudalock_core::formats::command_line::CommandLine;
 use cudalock_core::model::{Arch, Suffix};
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 
 use super::recorded::Compile;
 

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use cudalock_core::formats::commands;
 use cudalock_core::formats::record::Record;
 use cudalock_core::model::{Code, Finding};
-use cudalock_core::probe::temporary::TemporaryFolder;
-use cudalock_core::probe::{Env, fetched, files};
+use cudalock_core::system::temporary::TemporaryFolder;
+use cudalock_core::system::{Env, files};
+use cudalock_core::toolkit::fetched;
 use serde_json::{Value, json};
 
 use super::recorded::{self, Compile};

@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
+use cudalock_core::loader;
 use cudalock_core::model::libraries::RUNTIME;
 use cudalock_core::model::{
     Candidate, Finding, Findings, Hardware, Library, LibraryOrigin, Platform, Release, known,
 };
-use cudalock_core::probe::{Env, library, library_search, loader};
-use cudalock_core::resolve::{Context, Observations, Purpose, resolve};
-use cudalock_core::select::{Options, Selection};
+use cudalock_core::options::{Context, Observations, Options, Purpose};
+use cudalock_core::runtime::{library, library_search};
+use cudalock_core::selection::{Selection, resolve};
+use cudalock_core::system::Env;
 
 use super::torch;
 use crate::run::host::ChosenHost;

@@ -2,8 +2,8 @@
 
 use cudalock_core::model::text::safe;
 use cudalock_core::model::{Candidate, Code, Library, Release, Verdict};
-use cudalock_core::probe::Env;
-use cudalock_core::select::Selection;
+use cudalock_core::selection::Selection;
+use cudalock_core::system::Env;
 use serde_json::{Value, json};
 
 use super::diagnosis::{Diagnosis, InstalledRuntime, diagnose};

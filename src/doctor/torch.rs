@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use cudalock_core::model::Remedy;
-use cudalock_core::model::{Candidate, Code, Finding, Level, Platform, Policy, Release};
-use cudalock_core::probe::toolkit::Prober;
-use cudalock_core::probe::{Env, files};
+use cudalock_core::model::{Candidate, Code, Finding, Level, Platform, Policy, Release, Remedy};
 use cudalock_core::settings;
+use cudalock_core::system::{Env, files};
+use cudalock_core::toolkit::installation::Prober;
 
 use crate::interpreter;
 use crate::run::host::{ChosenHost, TorchHost};

@@ -7,7 +7,7 @@ use cudalock_core::model::text::{self, safe};
 use cudalock_core::model::{
     Code, CommandName, Finding, Invocation, ParseError, Remedy, Setting, symbols,
 };
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 use serde_json::{Value, json};
 
 use super::named_files::{self, FileCheck};

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use cudalock_core::model::{Finding, Level, text};
-use cudalock_core::probe::{Env, file, files};
 use cudalock_core::python;
+use cudalock_core::system::{Env, files};
 
 use super::paste::Paste;
 use super::recognition::Recognized;
@@ -97,7 +97,7 @@ fn binaries<'a>(env: &Env, lines: impl Iterator<Item = &'a String>) -> Vec<PathB
         .take(MAX_LINES)
         .flat_map(|line| existing_files(env, line))
     {
-        let is_binary = || file::map(&path).is_ok_and(|bytes| Form::of(&bytes).is_ok());
+        let is_binary = || files::map(&path).is_ok_and(|bytes| Form::of(&bytes).is_ok());
         if found.len() < MAX_FILES && !found.contains(&path) && !is_tool(&path) && is_binary() {
             found.push(path);
         }

@@ -4,10 +4,10 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use cudalock_core::loader::Root;
 use cudalock_core::model::{Finding, Fleet, Level};
-use cudalock_core::probe::Env;
-use cudalock_core::probe::loader::Root;
 use cudalock_core::python::Host;
+use cudalock_core::system::Env;
 
 use super::facts::{Condition, Fact};
 use super::inputs::{InputFiles, environment};

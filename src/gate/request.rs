@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cudalock_core::model::{Code, Driver, Finding, Fleet, Gpu, Policy, Release, Setting};
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 
 use super::cudarc::Cudarc;
 

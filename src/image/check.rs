@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
+use cudalock_core::loader::Root;
 use cudalock_core::model::{Code, Finding, Invocation, Remedy, text};
-use cudalock_core::probe::Env;
-use cudalock_core::probe::loader::Root;
-use cudalock_core::probe::temporary::TemporaryFolder;
+use cudalock_core::system::Env;
+use cudalock_core::system::temporary::TemporaryFolder;
 
 use super::blob::MAX_UNPACKED_BYTES;
 use super::start::Container;

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use cudalock_core::formats::{elf, flags};
+use cudalock_core::loader::Root;
 use cudalock_core::model::{Code, Finding};
-use cudalock_core::probe::loader::Root;
-use cudalock_core::probe::{Env, files};
 use cudalock_core::python::{INTERPRETERS, is_interpreter};
+use cudalock_core::system::{Env, files};
 
 use super::manifest::StartSettings;
 

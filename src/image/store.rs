@@ -8,8 +8,8 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use cudalock_core::probe::file;
-use cudalock_core::probe::loader::Root;
+use cudalock_core::loader::Root;
+use cudalock_core::system::files;
 
 use super::blob::{Compression, MAX_UNPACKED_BYTES, unpacked_limit};
 
@@ -50,7 +50,7 @@ impl Store {
         if !metadata.is_file() {
             return Self::of_stream(file, MAX_UNPACKED_BYTES, scratch);
         }
-        let mapping = file::map(path)?;
+        let mapping = files::map(path)?;
         match Compression::of(&mapping)? {
             Compression::None => Self::of_archive(Rc::new(mapping)),
             _ => Self::of_stream(file, unpacked_limit(metadata.len()), scratch),
@@ -68,7 +68,7 @@ impl Store {
             "it unpacks to more than {} MiB, which is the limit for its size",
             limit >> 20
         );
-        Self::of_archive(Rc::new(file::map(&copy)?))
+        Self::of_archive(Rc::new(files::map(&copy)?))
     }
 
     fn of_archive(mapping: Mapping) -> Result<Self> {

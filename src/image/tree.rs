@@ -9,7 +9,7 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 
 const MAX_DEPTH: usize = 128;
 const MAX_LINKS: usize = 40;

@@ -14,11 +14,11 @@ use cudalock_core::formats::cudart;
 use cudalock_core::formats::elf::Dynamic;
 use cudalock_core::formats::stamp::Stamp;
 use cudalock_core::formats::symbols::LinkSymbols;
+use cudalock_core::loader::{Image, Root};
 use cudalock_core::model::driver_symbols::release_needed;
 use cudalock_core::model::{Capability, Cpu, Finding, Fit, Release, Targets};
-use cudalock_core::probe::Env;
-use cudalock_core::probe::loader::{Image, Root};
 use cudalock_core::rules::driver::{ModuleFacts, oldest_driver};
+use cudalock_core::system::Env;
 
 pub struct Inspection {
     pub path: PathBuf,

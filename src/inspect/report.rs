@@ -6,7 +6,7 @@ use super::inspection::{Inspection, ListedEntry, Listings, inspect};
 use super::kernels;
 use cudalock_core::formats::stamp::Stamp;
 use cudalock_core::model::{Fit, cards, text};
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 use serde_json::{Value, json};
 
 use crate::output::human::{BOLD, safe};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use cudalock_core::install::{Progress, fetch, libraries};
 use cudalock_core::model::{Finding, Findings, Release, Stop};
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 use serde_json::json;
 
 use super::{proof, request};

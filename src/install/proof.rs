@@ -6,16 +6,15 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Context as _;
-use cudalock_core::compile::{
-    self, HostCompilerFlags, Job, JobSlots, OutputKind, Package, sources,
-};
+use cudalock_core::compile::{self, HostCompilerFlags, Job, JobSlots, OutputKind, sources};
 use cudalock_core::install::Progress;
-use cudalock_core::model::{Code, Findings, Platform, Setting, Stop};
-use cudalock_core::probe::temporary::TemporaryFolder;
-use cudalock_core::probe::{Env, fetched};
-use cudalock_core::resolve::{Context, Observations, Purpose, resolve};
-use cudalock_core::select::{NamedSource, Options};
+use cudalock_core::model::{Code, Findings, Package, Platform, Setting, Stop};
+use cudalock_core::options::{Context, NamedSource, Observations, Options, Purpose};
+use cudalock_core::selection::resolve;
 use cudalock_core::settings;
+use cudalock_core::system::Env;
+use cudalock_core::system::temporary::TemporaryFolder;
+use cudalock_core::toolkit::fetched;
 
 const KERNEL: &str = "__global__ void fill(int *out) { out[threadIdx.x] = 1; }\n\
                       extern \"C\" void launch(int *out) { fill<<<1, 32>>>(out); }\n";

@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
+use cudalock_core::fleet::{self, detect};
 use cudalock_core::install::Progress;
 use cudalock_core::model::known::OLDEST_FETCHABLE;
 use cudalock_core::model::{Code, Finding, Findings, Platform, Release, Setting, Verdict};
-use cudalock_core::probe::{Env, glibc, gpu};
+use cudalock_core::options::{Context, Observations, Options, Purpose};
 use cudalock_core::python::{self, HostFacts};
-use cudalock_core::resolve::{Context, Observations, Purpose, resolve};
-use cudalock_core::select::{self, InstallPermission, Needs, Options};
+use cudalock_core::selection::resolve;
+use cudalock_core::system::{Env, machine};
+use cudalock_core::toolkit::choice::{InstallPermission, Needs};
 
 /// The release and nvcc of each toolkit that a build could use and that libraries can be fetched
 /// for. The one that a build would choose is first.
@@ -46,11 +48,15 @@ pub fn release_named(
     if let Some(release) = permission.exact().or(preferred) {
         return Ok(release);
     }
-    let fleet = select::fleet::choose(None, env.named_driver()?, gpu::detect(env, env.timeout()?));
+    let fleet = fleet::choose(
+        None,
+        env.named_driver()?,
+        detect::hardware(env, env.timeout()?),
+    );
     let needs = Needs {
         driver: fleet.driver,
         archs: fleet.gpus.iter().map(|gpu| gpu.capability.into()).collect(),
-        glibc: glibc::version(),
+        glibc: machine::glibc_version(),
         ..Needs::default()
     };
     let first_of_major = permission.major.map(|major| Release::new(major, 0));

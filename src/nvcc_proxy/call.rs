@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use cudalock_core::formats::command_line::{
     CommandLine, LTO_OPTIONS, ONE_TARGET_OPTIONS, TARGET_OPTIONS, words,
 };
-use cudalock_core::install::home::GENCODE_VARIABLE;
-use cudalock_core::probe::Env;
-use cudalock_core::select::source_extension;
+use cudalock_core::home::GENCODE_VARIABLE;
+use cudalock_core::options::source_extension;
+use cudalock_core::system::Env;
 
 const COMPILING_OPTIONS: [&str; 6] = ["-c", "-dc", "-dw", "-ptx", "-cubin", "-fatbin"];
 

@@ -7,18 +7,20 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
 
+use cudalock_core::cache::Cache;
 use cudalock_core::compile::schedule::{self, Estimate, Task};
 use cudalock_core::compile::stages::{self, Context, Outcome, Replay};
-use cudalock_core::compile::{Cache, JobSlots, reproducible};
+use cudalock_core::compile::{JobSlots, reproducible};
 use cudalock_core::formats::dry_run::Tool;
 use cudalock_core::formats::entry::digest;
 use cudalock_core::formats::quoting;
 use cudalock_core::install::Progress;
 use cudalock_core::model::{Finding, text};
-use cudalock_core::probe::process::Group;
-use cudalock_core::probe::temporary::TemporaryFolder;
-use cudalock_core::probe::{Env, fetched, files};
 use cudalock_core::settings;
+use cudalock_core::system::process::Group;
+use cudalock_core::system::temporary::TemporaryFolder;
+use cudalock_core::system::{Env, files};
+use cudalock_core::toolkit::fetched;
 
 use super::call::Call;
 use super::depfile;

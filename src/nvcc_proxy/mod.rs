@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
 use cudalock_core::install::Progress;
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 
 /// The first argument that selects this subcommand. clap must not see the rest, which are nvcc's.
 pub const SUBCOMMAND: &str = "__nvcc";

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use cudalock_core::loader::Root;
 use cudalock_core::model::{CommandName, Invocation, Remedy, Step};
-use cudalock_core::probe::loader::Root;
 use cudalock_core::python::{PythonEnvironment, prefix_of, read_text};
 
 use super::package::{Package, Source};
@@ -168,7 +168,7 @@ fn certain_if_on_index(remedy: Remedy, package: &Package) -> Remedy {
 
 #[cfg(all(test, unix))]
 mod tests {
-    use cudalock_core::probe::Env;
+    use cudalock_core::system::Env;
 
     use super::*;
 

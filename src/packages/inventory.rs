@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 use std::path::{Path, PathBuf};
 
-use cudalock_core::probe::files;
-use cudalock_core::probe::loader::Root;
+use cudalock_core::loader::Root;
 use cudalock_core::python::{PythonEnvironment, Torch, is_site};
+use cudalock_core::system::files;
 
 use super::installer::Installer;
 use super::metadata::is_word;

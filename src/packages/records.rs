@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cudalock_core::probe::files;
-use cudalock_core::probe::loader::Root;
+use cudalock_core::loader::Root;
 use cudalock_core::python::{prefix_of, read_text};
+use cudalock_core::system::files;
 use serde_json::Value;
 
 use super::metadata::{self, Metadata, is_word};

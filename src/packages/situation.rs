@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cudalock_core::loader::Root;
 use cudalock_core::model::{Fleet, Release};
-use cudalock_core::probe::loader::Root;
 
 use super::inventory::{Inventory, PackageId};
 use super::package::Package;

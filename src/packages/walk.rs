@@ -5,9 +5,9 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cudalock_core::probe::files;
-use cudalock_core::probe::loader::Root;
+use cudalock_core::loader::Root;
 use cudalock_core::python::{self, read_text};
+use cudalock_core::system::files;
 
 use super::names::is_shared_library;
 use super::records::is_record;

@@ -6,10 +6,11 @@ use std::ffi::OsStr;
 use cudalock_core::model::{
     Candidate, Code, Finding, Findings, Platform, Release, Setting, Verdict,
 };
-use cudalock_core::probe::{Env, files, nvcc_search};
-use cudalock_core::resolve::{Context, Observations, Purpose, resolve};
-use cudalock_core::select::{Options, Selection};
+use cudalock_core::options::{Context, Observations, Options, Purpose};
+use cudalock_core::selection::{Selection, resolve};
 use cudalock_core::settings;
+use cudalock_core::system::{Env, files};
+use cudalock_core::toolkit::nvcc_search;
 
 use super::arguments::ChoiceArguments;
 use super::host::ChosenHost;

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use cudalock_core::model::text::shell_word;
 use cudalock_core::model::{Code, Finding};
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 use serde_json::{Map, Value, json};
 
 use super::arguments::{ChoiceArguments, RunArguments};

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use cudalock_core::formats::entry::digest;
 use cudalock_core::model::text;
-use cudalock_core::probe::{Env, nvcc_search};
+use cudalock_core::system::Env;
+use cudalock_core::toolkit::nvcc_search;
 
 /// The variables to set. An empty value unsets one.
 pub type Changes = BTreeMap<String, OsString>;

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use cudalock_core::loader::Root;
 use cudalock_core::model::{Code, Finding, Level, Release, Setting, text};
-use cudalock_core::probe::Env;
-use cudalock_core::probe::loader::Root;
 use cudalock_core::python::{self, HostFacts, PythonEnvironment};
 use cudalock_core::settings;
+use cudalock_core::system::Env;
 
 use crate::interpreter;
 

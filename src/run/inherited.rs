@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use cudalock_core::model::text::{self, shell_word};
 use cudalock_core::model::{BareNumber, Setting, TargetList, soname_major};
-use cudalock_core::probe::toolkit::{API_HEADER, headers};
-use cudalock_core::probe::{Env, files, host_compiler, nvcc_search};
-use cudalock_core::select::Selection;
-use cudalock_core::settings;
+use cudalock_core::selection::Selection;
+use cudalock_core::system::{Env, files};
+use cudalock_core::toolkit::installation::{API_HEADER, headers};
+use cudalock_core::toolkit::nvcc_search;
+use cudalock_core::{host_compiler, settings};
 
 use super::earlier::{Changes, without_folders};
 

@@ -3,13 +3,14 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cudalock_core::install::home::{self, Home, PROXY_VARIABLE, Sources};
+use cudalock_core::home::{self, Home, PROXY_VARIABLE, Sources};
 use cudalock_core::install::{Progress, libraries};
 use cudalock_core::model::libraries::{CUTLASS, package_of};
 use cudalock_core::model::{Code, Finding, Invocation, Level, Remedy, text};
-use cudalock_core::probe::{Env, fetched};
-use cudalock_core::select::Selection;
+use cudalock_core::selection::Selection;
 use cudalock_core::settings;
+use cudalock_core::system::Env;
+use cudalock_core::toolkit::fetched_libraries;
 
 use super::arguments::ChoiceArguments;
 use super::choice::{Choice, OFFLINE_NOTE, choose, is_offline};
@@ -138,7 +139,7 @@ impl LibraryFetch<'_> {
         let missing =
             Vec::from_iter(packages.filter(|package| !sources.has_header(package.headers[0])));
         for &package in &missing {
-            let find = || fetched::libraries::find(env, release, package);
+            let find = || fetched_libraries::find(env, release, package);
             if self.is_offline && find().is_none() {
                 let name = package.name;
                 let message = format!("found no {}", package.title(release));

@@ -8,7 +8,8 @@ use std::time::{Duration, SystemTime};
 use cudalock_core::formats::elf::{self, Dynamic, Identity};
 use cudalock_core::formats::find;
 use cudalock_core::model::libraries;
-use cudalock_core::probe::{Env, fetched, file, files};
+use cudalock_core::system::{Env, files};
+use cudalock_core::toolkit::fetched;
 
 /// Folders that hold no products, or only the trial programs of a build tool.
 const SKIPPED_FOLDERS: [&str; 4] = ["__pycache__", "CMakeFiles", "incremental", "node_modules"];
@@ -170,7 +171,7 @@ fn is_cuda_product(path: &Path) -> bool {
     if name.ends_with(".whl") {
         return name.contains("linux");
     }
-    let Ok(bytes) = file::map(path) else {
+    let Ok(bytes) = files::map(path) else {
         return false;
     };
     let is_for_a_cpu = |cpu| cpu != elf::cpu_of(elf::EM_CUDA);

@@ -2,7 +2,7 @@
 
 use cudalock_core::model::known::OLDEST_FETCHABLE;
 use cudalock_core::model::{Candidate, Code, Finding, Invocation, Release, Remedy, Step};
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 
 use super::host::TorchHost;
 

@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use cudalock_core::install::{Progress, libraries};
 use cudalock_core::model::Release;
-use cudalock_core::probe::{Env, files};
+use cudalock_core::system::{Env, files};
 use cudalock_test_support::{Outcome, Sandbox, real, stand_in, write};
 
 use crate::cudalock;

@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use cudalock_core::formats::find;
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 use cudalock_test_support::stand_in::Toolkit;
 use cudalock_test_support::{Outcome, Sandbox, write};
 

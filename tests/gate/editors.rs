@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 use cudalock_test_support::{Outcome, checkout, real, shared_target, stand_in};
 use serde_json::{Value, json};
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cargo_cudalock::formats::device::kernels;
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 use cudalock_test_support::{Outcome, Sandbox, checkout, real};
 use serde_json::{Value, json};
 

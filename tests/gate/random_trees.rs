@@ -7,7 +7,7 @@ use std::process::Command;
 
 use cargo_cudalock::gate::{self, Request};
 use cudalock_core::model::Level;
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 use cudalock_test_support::{Outcome, write};
 use fastrand::Rng;
 

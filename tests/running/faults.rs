@@ -1,6 +1,6 @@
 //! What keeps `run` from starting the command. Each gives its cause, and leaves nothing half made.
 
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 use cudalock_test_support::{Outcome, Sandbox, write};
 
 use crate::{activate_torch, cudalock, home, run};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 use cudalock_test_support::{Outcome, Sandbox, write};
 
 use crate::{activate_torch, command, cudalock, home, real_path, run};

@@ -20,16 +20,23 @@
 //! | [`install`] | Fetches a toolkit |
 //! | [`resolve`] | Probes, selects, fetches and judges, in the order that a build needs |
 
+pub mod cache;
 pub mod compile;
+pub mod fleet;
 pub mod formats;
+pub mod home;
+pub mod host_compiler;
 pub mod install;
+pub mod loader;
 pub mod model;
-pub mod probe;
+pub mod options;
 pub mod python;
-pub mod resolve;
 pub mod rules;
-pub mod select;
+pub mod runtime;
+pub mod selection;
 pub mod settings;
+pub mod system;
+pub mod toolkit;
 
 #[cfg(test)]
 mod testing;

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use cudalock_core::model::RuntimeChoice;
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 
 /// For each dependency that asks for a runtime, the value of its `links` key and that runtime.
 pub fn runtimes(env: &Env) -> Vec<(String, RuntimeChoice)> {

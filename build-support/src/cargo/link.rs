@@ -13,7 +13,7 @@ use cudalock_core::formats::entry::digest;
 use cudalock_core::model::libraries::{self, DRIVER, Supplier};
 use cudalock_core::model::link::{CXX_LIBRARY, CompilerFile};
 use cudalock_core::model::{Library, LinkedLibrary, Platform, text};
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 
 use super::Script;
 use super::output::Directive;

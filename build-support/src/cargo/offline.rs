@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use cudalock_core::model::text;
-use cudalock_core::probe::{Env, process};
+use cudalock_core::system::{Env, process};
 
 /// The option, variable or file that says so.
 pub fn setting(env: &Env) -> Option<String> {

@@ -11,8 +11,8 @@ use std::sync::{LazyLock, Mutex};
 use cudalock_core::formats::entry::digest;
 use cudalock_core::formats::record::{self, BuiltLibrary, Record};
 use cudalock_core::model::{Code, Finding, RuntimeChoice, text};
-use cudalock_core::probe::{Env, lock};
 use cudalock_core::settings;
+use cudalock_core::system::{Env, lock};
 
 use super::Script;
 use super::rerun::Reruns;

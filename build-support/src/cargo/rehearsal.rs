@@ -7,8 +7,8 @@ use cudalock_core::compile::rehearsal::{Rehearsal, ScriptLibrary};
 use cudalock_core::compile::verify::ObjectSymbols;
 use cudalock_core::model::link::{CXX_LIBRARY, CompilerLibrary};
 use cudalock_core::model::{Finding, Findings, LinkedLibrary, Stop};
-use cudalock_core::probe::{Env, lock};
-use cudalock_core::select::Selection;
+use cudalock_core::selection::Selection;
+use cudalock_core::system::{Env, lock};
 
 use super::output::Directive;
 use super::{Script, link};

@@ -4,15 +4,17 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
-use cudalock_core::compile::{JobSlots, Mode, Package};
+use cudalock_core::compile::{JobSlots, Mode};
 use cudalock_core::formats::quoting;
+use cudalock_core::install::on_demand;
 use cudalock_core::model::{
-    Candidate, Code, Finding, Findings, Platform, Rejection, Setting, Stop, Verdict, text,
+    Candidate, Code, Finding, Findings, Package, Platform, Rejection, Setting, Stop, Verdict, text,
 };
-use cudalock_core::probe::{Env, files, nvcc_search};
-use cudalock_core::resolve::{self, Context, Observations, Purpose, on_demand};
-use cudalock_core::select::{Options, Selection, Settings};
+use cudalock_core::options::{Context, Observations, Options, Purpose, Settings};
+use cudalock_core::selection::{self, Selection};
 use cudalock_core::settings;
+use cudalock_core::system::{Env, files};
+use cudalock_core::toolkit::nvcc_search;
 
 /// The wrappers of rustc that `cc` also puts before other compilers.
 const COMPILER_CACHES: [&str; 4] = ["sccache", "cachepot", "buildcache", "kache"];
@@ -198,7 +200,7 @@ impl Script {
         };
         let mut observations = Observations::default();
         let selection =
-            resolve::resolve(&context, &mut observations, findings).inspect_err(|stop| {
+            selection::resolve(&context, &mut observations, findings).inspect_err(|stop| {
                 self.env.count_all();
                 // No candidate at all means that the name leads to no program.
                 let is_broken = |named: &Candidate| {

@@ -8,9 +8,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cudalock_core::compile::{Module, OutputKind, Package, Source};
-use cudalock_core::model::{Code, Finding, Setting, Suffix};
-use cudalock_core::probe::{Env, Watch, files};
+use cudalock_core::compile::{Module, OutputKind, Source};
+use cudalock_core::model::{Code, Finding, Package, Setting, Suffix};
+use cudalock_core::system::{Env, Watch, files};
 
 use crate::identifiers;
 use items::Embedded;

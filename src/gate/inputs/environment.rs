@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cudalock_core::formats::elf::{self, Dynamic, Identity};
+use cudalock_core::loader::Root;
 use cudalock_core::model::text::file_name;
 use cudalock_core::model::{Cpu, Finding};
-use cudalock_core::probe::loader::Root;
 use cudalock_core::python;
 
 use super::elf_facts::uses_cuda_or_torch;

@@ -6,16 +6,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cudalock_core::probe::temporary::TemporaryFolder;
+use cudalock_core::formats::elf;
+use cudalock_core::loader::Root;
+use cudalock_core::model::Finding;
+use cudalock_core::system::files;
+use cudalock_core::system::temporary::TemporaryFolder;
 
 use crate::formats::contents::Form;
 use crate::formats::wheel;
 use crate::gate::request::cannot_check;
 use crate::packages::{Inventory, Package, PackageId, wheel_package};
-use cudalock_core::formats::elf;
-use cudalock_core::model::Finding;
-use cudalock_core::probe::files;
-use cudalock_core::probe::loader::Root;
 
 /// How deep folders may nest.
 const MAX_FOLDER_DEPTH: usize = 128;
@@ -236,7 +236,7 @@ impl InputFiles {
 fn is_binary(file: &Path) -> bool {
     let name = files::name(file);
     let is_library = name.ends_with(".so") || name.contains(".so.");
-    let Ok(bytes) = cudalock_core::probe::file::map(file) else {
+    let Ok(bytes) = cudalock_core::system::files::map(file) else {
         return is_library && file.is_file();
     };
     match elf::identify(&bytes) {

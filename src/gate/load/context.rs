@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cudalock_core::fleet::{self, detect};
+use cudalock_core::loader::{FileId, Image, Loaded, Loader, Process, Root};
 use cudalock_core::model::{Finding, Fleet, Hardware, Release, SearchStep};
-use cudalock_core::probe::loader::{FileId, Image, Loaded, Loader, Process, Root};
-use cudalock_core::probe::{Env, gpu};
 use cudalock_core::python::Host;
-use cudalock_core::select;
+use cudalock_core::system::Env;
 
 use crate::gate::facts::{
     Condition, DeviceFacts, Fact, Library, Opener, Role, Runtime, RuntimeOrigin,
@@ -43,9 +43,9 @@ impl Gate<'_> {
             let Request { gpus, driver, .. } = self.request;
             let hardware = match gpus {
                 Some(gpus) if gpus.is_empty() || driver.is_some() => Hardware::default(),
-                _ => gpu::detect(self.machine_env, self.timeout),
+                _ => detect::hardware(self.machine_env, self.timeout),
             };
-            select::fleet::choose(gpus.clone(), driver.clone(), hardware)
+            fleet::choose(gpus.clone(), driver.clone(), hardware)
         })
     }
 

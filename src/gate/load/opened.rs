@@ -4,13 +4,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use cudalock_core::fleet::substitute;
 use cudalock_core::formats::cudart;
+use cudalock_core::loader::{FileId, Hit, Image, Trail, Visibility};
 use cudalock_core::model::driver_symbols::is_driver_function;
 use cudalock_core::model::libraries::{self, DRIVER, DRIVER_SONAME, Need, Part, is_shared_file_of};
 use cudalock_core::model::text::file_name;
 use cudalock_core::model::{DriverOrigin, Fleet, SearchStep, Substitute, soname_major};
-use cudalock_core::probe::loader::{FileId, Hit, Image, Trail, Visibility};
-use cudalock_core::probe::{files, substitute};
+use cudalock_core::system::files;
 
 use super::context::View;
 use crate::formats::names::Constants;

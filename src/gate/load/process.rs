@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use cudalock_core::fleet::detect;
 use cudalock_core::formats::cudart;
+use cudalock_core::loader::{FileId, Hit, Image, Missing};
 use cudalock_core::model::libraries::{self, DRIVER, DRIVER_SONAME, Supplier, is_shared_file_of};
 use cudalock_core::model::text::file_name;
 use cudalock_core::model::{Release, SearchStep, Substitute, SubstituteKind};
-use cudalock_core::probe::gpu;
-use cudalock_core::probe::loader::{FileId, Hit, Image, Missing};
 use cudalock_core::python;
 
 use super::context::{Survey, View};
@@ -85,7 +85,7 @@ fn owner(view: View, id: PackageId) -> Owner {
 
 fn missing_library(view: View, missing: &Missing) -> MissingLibrary {
     let (gate, name) = (view.gate, &missing.name);
-    let has_driver = || !gate.root.is_image() && gpu::kernel_module_banner(gate.env).is_some();
+    let has_driver = || !gate.root.is_image() && detect::kernel_module_banner(gate.env).is_some();
     let mut library = MissingLibrary {
         name: name.clone(),
         searched: missing.trail.describe(),

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cudalock_core::formats::find;
+use cudalock_core::loader::{FileId, Hit, Image, Loader, Process, Unusable, Visibility};
 use cudalock_core::model::text::file_name;
 use cudalock_core::model::{Cpu, Finding, Release, libraries};
-use cudalock_core::probe::loader::{FileId, Hit, Image, Loader, Process, Unusable, Visibility};
 use cudalock_core::python::{self, Host, PythonEnvironment, Torch};
 
 use super::context::{Gate, StartedHost, Survey, View};

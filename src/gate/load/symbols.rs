@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cudalock_core::formats::cudart;
+use cudalock_core::loader::FileId;
 use cudalock_core::model::SearchStep;
 use cudalock_core::model::libraries::{package_of_file, package_of_symbol};
 use cudalock_core::model::symbols::{
     DEVICE_LINK_PREFIX, is_runtime_symbol, looks_like_driver_symbol,
 };
 use cudalock_core::model::text::{self, file_name};
-use cudalock_core::probe::loader::FileId;
 
 use super::context::View;
 use crate::binding::{Bindings, Import};

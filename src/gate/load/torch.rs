@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use cudalock_core::formats::cudart;
+use cudalock_core::loader::{FileId, Image, Process};
 use cudalock_core::model::libraries::DRIVER_SONAME;
 use cudalock_core::model::text::file_name;
 use cudalock_core::model::{Fleet, Release, soname_major};
-use cudalock_core::probe::loader::{FileId, Image, Process};
 use cudalock_core::python::{self, Host};
 
 use super::context::View;

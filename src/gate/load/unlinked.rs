@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use cudalock_core::formats::find;
 use cudalock_core::formats::symbols::LinkSymbols;
+use cudalock_core::loader::Loader;
 use cudalock_core::model::symbols::{DEVICE_LINK_PREFIX, is_runtime_symbol};
 use cudalock_core::model::{Abi, Cpu};
-use cudalock_core::probe::loader::Loader;
 use cudalock_core::python;
 
 use super::context::{Gate, StartedHost, Survey, View};

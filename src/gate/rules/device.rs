@@ -3,18 +3,19 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use cudalock_core::fleet::rules::driver_state;
+use cudalock_core::fleet::substitute::substitute_in_fleet;
 use cudalock_core::formats::stamp::Stamp;
 use cudalock_core::model::driver_symbols::release_needed;
 use cudalock_core::model::text::{self, file_name};
 use cudalock_core::model::{Code, Finding, Fleet, Gpu, JETSON_UNIFIED, Substitute, Targets};
 use cudalock_core::rules::Subject;
-use cudalock_core::rules::draft::draft_build;
-use cudalock_core::rules::driver::{DriverNeed, compression_too_new, driver_too_old};
-use cudalock_core::rules::driver_state::driver_state;
-use cudalock_core::rules::driver_symbols::driver_lacks_imports;
+use cudalock_core::rules::driver::{
+    DriverNeed, compression_too_new, driver_lacks_imports, driver_too_old,
+};
+use cudalock_core::rules::objects::draft_build;
 use cudalock_core::rules::ptx::{DeviceCode, PtxVersions, ptx_too_new};
 use cudalock_core::rules::remedies::add_target;
-use cudalock_core::rules::substitute::substitute_in_fleet;
 
 use super::levels::Problem;
 use super::{opened, releases};

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use cudalock_core::fleet::rules::driver_state;
 use cudalock_core::model::driver_symbols::{release_needed, release_with_all_of};
 use cudalock_core::model::libraries::{self, RUNTIME};
 use cudalock_core::model::text::{self, file_name};
 use cudalock_core::model::{Code, Driver, Finding, Fleet, Level, Release, Remedy, Step, known};
-use cudalock_core::rules::driver_state::driver_state;
-use cudalock_core::rules::driver_symbols::{history, newer_than};
+use cudalock_core::rules::driver::{history, newer_than};
 
 use super::levels::Problem;
 use crate::fault::Fault;

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use cudalock_core::model::text::{self, file_name};
 use cudalock_core::model::{Code, Finding, Invocation, Release, Remedy, RuntimeChoice};
-use cudalock_core::rules::multiple_runtimes::{RuntimeUse, Sharing, multiple_runtimes};
-use cudalock_core::rules::releases::{KnownRelease, compare};
 use cudalock_core::rules::remedies::{get_nvcc, rebuild_with_nvcc};
+use cudalock_core::runtime::releases::{
+    KnownRelease, RuntimeUse, Sharing, compare, multiple_runtimes,
+};
 
 use crate::fault::{Cause, Fault, Topic};
 use crate::gate::facts::{DeviceFacts, Doubt, ReleaseCode, Runtime, RuntimeOrigin};

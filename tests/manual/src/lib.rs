@@ -43,7 +43,7 @@ mod tests {
     use std::fs;
     use std::path::{Path, PathBuf};
 
-    use cudalock_core::probe::files;
+    use cudalock_core::system::files;
 
     use super::PAGES;
 

@@ -4,15 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 use syn::visit::{self, Visit};
 
 const CORE: &str = "build-support/core/src";
 
 /// The core's modules. Each may use only those before it.
-const LAYERS: [&str; 10] = [
-    "model", "settings", "formats", "probe", "python", "rules", "select", "compile", "install",
-    "resolve",
+const LAYERS: [&str; 17] = [
+    "model",
+    "settings",
+    "formats",
+    "system",
+    "loader",
+    "python",
+    "rules",
+    "fleet",
+    "toolkit",
+    "options",
+    "host_compiler",
+    "install",
+    "runtime",
+    "selection",
+    "home",
+    "cache",
+    "compile",
 ];
 
 /// The segments of a path, from the root of its crate.
@@ -163,12 +178,12 @@ fn no_files_import_each_other_in_a_circle() {
 fn each_module_of_the_core_uses_only_those_before_it() {
     let layer = |module: &ItemPath| LAYERS.iter().position(|name| module[0] == *name).unwrap();
     let imports = imports(CORE);
-    let layered = imports.iter().filter(|(module, _)| module.len() > 1);
+    let layered = imports.iter().filter(|(module, _)| !module.is_empty());
     for (module, imported) in layered {
         for other in imported {
             let is_allowed = match (module[0].as_str(), other[0].as_str()) {
-                // These decide from plain facts.
-                ("rules", "formats" | "probe") | ("select", "probe") => false,
+                // The rules decide from plain facts.
+                ("rules", "formats" | "system" | "loader" | "python") => false,
                 _ => layer(other) <= layer(module),
             };
             assert!(is_allowed, "{module:?} uses {other:?}");

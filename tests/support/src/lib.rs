@@ -45,7 +45,7 @@ pub fn skip<T>(what: &str) -> Option<T> {
 
 /// Finds the program called `name` on this process's `PATH`.
 pub fn on_path(name: &str) -> Option<PathBuf> {
-    cudalock_core::probe::Env::capture().program(name)
+    cudalock_core::system::Env::capture().program(name)
 }
 
 /// Writes a file, creating its parent directories.

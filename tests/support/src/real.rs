@@ -7,7 +7,8 @@ use std::process::Command;
 
 use cudalock_core::install::{self, Progress};
 use cudalock_core::model::Release;
-use cudalock_core::probe::{Env, fetched, files};
+use cudalock_core::system::{Env, files};
+use cudalock_core::toolkit::fetched;
 
 use crate::{Outcome, on_path, skip};
 

@@ -9,7 +9,7 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol};
 
 use crate::formats::link::LTO_MARK;
-use crate::probe::files;
+use crate::system::files;
 
 const MAGIC: &[u8] = b"!<arch>\n";
 

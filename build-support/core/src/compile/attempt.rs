@@ -6,16 +6,16 @@ use std::time::SystemTime;
 use anyhow::Context;
 
 use super::Job;
-use super::cache::{Cache, Inspection, Inspector, Key};
+use super::failure::refuses_code;
 use super::nvcc::{Nvcc, NvccOutput};
 use super::plan::Unit;
 use super::schedule::{Next, Task};
+use crate::cache::{Cache, Inspection, Inspector, Key};
 use crate::formats::entry::Description;
 use crate::formats::symbols::LinkSymbols;
 use crate::model::{Code, Finding};
-use crate::probe::{Watch, lock};
-use crate::rules::compile_failed::refuses_code;
 use crate::rules::reruns::cannot_be_watched;
+use crate::system::{Watch, lock};
 
 /// How many times a file is compiled before giving up because its sources keep changing.
 pub const MAX_ATTEMPTS: usize = 3;

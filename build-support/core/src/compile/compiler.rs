@@ -8,19 +8,19 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Context;
 
+use super::Job;
 use super::attempt::{Attempt, Compiled, MAX_ATTEMPTS, key_with_source, sources_kept_changing};
-use super::cache::{Cache, History, Inspector, Key, Survey};
+use super::messages::{self, register_spills};
 use super::nvcc::Nvcc;
 use super::plan::Unit;
 use super::schedule::{self, Estimate, Terminal};
-use super::{Job, Package, shown};
+use crate::cache::{Cache, History, Inspector, Key, Survey};
 use crate::formats::entry::digest;
-use crate::model::{Arch, Finding, Findings, Stop, Suffix};
-use crate::probe::{Watch, lock};
+use crate::model::{Arch, Finding, Findings, Package, Stop, Suffix};
 use crate::rules::Subject;
-use crate::rules::draft::draft_build;
 use crate::rules::flags::plain_ptx_left_out;
-use crate::rules::spills::register_spills;
+use crate::rules::objects::draft_build;
+use crate::system::{Watch, lock};
 
 /// The peak memory assumed for a file that has not been measured. A trivial file takes 190 MB, and
 /// large ones 3 to 5 GB.
@@ -83,8 +83,8 @@ impl<'a> Compiler<'a> {
             findings.add(compiled.warning);
             let (spills, rest) = register_spills(&unit.label, &compiled.description.messages);
             findings.add(spills.filter(|_| !unit.is_draft));
-            let messages = shown::once_each(&rest, &mut seen, self.job.log);
-            findings.add(shown::compiler_warning(&unit.label, &messages));
+            let messages = messages::once_each(&rest, &mut seen, self.job.log);
+            findings.add(messages::compiler_warning(&unit.label, &messages));
             outputs.push(compiled.output);
         }
         self.report_fallbacks(&fallbacks, findings);

@@ -6,12 +6,13 @@
 
 use std::path::Path;
 
+use super::linker::{self, Provider};
+use crate::loader;
 use crate::model::link::{CXX_LIBRARY, CompilerFile, CompilerLibrary, Shortfall, Taker};
 use crate::model::{Abi, CompilerFamily, Findings};
-use crate::probe::linker::{self, Provider};
-use crate::probe::{Env, Watch, loader};
 use crate::rules::link as rules;
-use crate::select::Selection;
+use crate::selection::Selection;
+use crate::system::{Env, Watch};
 
 const CXX_SONAME: &str = "libstdc++.so.6";
 

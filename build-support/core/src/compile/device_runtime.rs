@@ -2,10 +2,10 @@
 
 use crate::model::libraries::DEVICE_RUNTIME;
 use crate::model::{Finding, LinkedLibrary};
-use crate::probe::Env;
-use crate::probe::library_search::{self, LibrarySearch};
-use crate::rules::libraries::{for_another_machine, library_not_found};
-use crate::select::Selection;
+use crate::runtime::library_search::{self, LibrarySearch};
+use crate::runtime::rules::{for_another_machine, library_not_found};
+use crate::selection::Selection;
+use crate::system::Env;
 
 pub fn find(env: &Env, selection: &Selection) -> Result<LinkedLibrary, Finding> {
     let Selection {

@@ -9,7 +9,7 @@ use crate::rules::Subject;
 use crate::rules::coverage::{Coverage, targets_left_out};
 use crate::rules::driver::{ModuleFacts, compression_too_new, oldest_driver};
 use crate::rules::ptx::{DeviceCode, PtxVersions, ptx_too_new};
-use crate::select::Selection;
+use crate::selection::Selection;
 
 /// The fatbins of some files, as their headers describe them.
 #[derive(Default)]

@@ -7,10 +7,9 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
-use super::Package;
 use crate::formats::entry::digest;
 use crate::formats::flags::Flags;
-use crate::model::text;
+use crate::model::{Package, text};
 
 /// The lines that stand for a flag, if it defines such a macro. nvcc would split a value at a comma.
 pub fn definition(flag: &str) -> Option<String> {

@@ -1,30 +1,25 @@
-//! Compiling: from a [`Selection`](crate::select::Selection) and sources to verified objects or modules.
+//! Compiling: from a [`Selection`](crate::selection::Selection) and sources to verified objects or modules.
 
 pub mod archive;
 mod attempt;
-mod cache;
 mod compiler;
 mod compiler_libraries;
 pub mod device_runtime;
-pub mod driver_stub;
+pub mod failure;
 mod held_code;
-mod host_compiler_flags;
 mod job;
 mod late_macros;
-mod mode;
+mod linker;
+mod messages;
 mod module_kernels;
 mod modules;
 mod nvcc;
 mod objects;
-mod output_kind;
-mod package;
 mod plan;
 pub mod rehearsal;
 pub mod reproducible;
 pub mod schedule;
 mod scratch;
-mod shown;
-mod source;
 pub mod sources;
 pub mod stages;
 mod stamp;
@@ -33,15 +28,9 @@ mod transcript;
 pub mod variables;
 pub mod verify;
 
-pub use cache::Cache;
 pub use held_code::HeldCode;
-pub use host_compiler_flags::HostCompilerFlags;
-pub use job::Job;
-pub use mode::Mode;
+pub use job::{HostCompilerFlags, Job, Mode, OutputKind, Source};
 pub use module_kernels::{Kernel, Module, ModuleFile};
 pub use modules::modules;
 pub use objects::{Objects, objects};
-pub use output_kind::OutputKind;
-pub use package::Package;
 pub use schedule::JobSlots;
-pub use source::Source;

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::compiler::Compiler;
-use super::module_kernels::{KernelReader, Module, ModuleFile};
+use super::module_kernels::{KernelReader, KernelsLeftOut, Module, ModuleFile, ptx_for_lowest};
 use super::plan::Planner;
 use super::scratch::Scratch;
 use super::{HeldCode, Job, OutputKind};
 use crate::formats::kernel_names;
 use crate::model::{Arch, Code, Finding, Findings, Stop, Targets};
-use crate::rules::modules::{KernelsLeftOut, ptx_for_lowest};
 
 /// The module of each source, in their order.
 pub fn modules(job: &Job, kind: OutputKind, findings: &mut Findings) -> Result<Vec<Module>, Stop> {

@@ -10,21 +10,22 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use super::cache::{Cache, write_atomically};
+use super::failure::compile_failed;
 use super::plan::Unit;
 use super::schedule::Next;
 use super::stages::{self, Replay};
 use super::transcript::{self, Ended, Usage};
-use super::{Job, scratch, shown, stamp};
+use super::{Job, messages, scratch, stamp};
+use crate::cache::{Cache, write_atomically};
 use crate::formats::entry::digest;
 use crate::formats::preprocessed::Preprocessed;
 use crate::formats::source_text::{AssemblerInput, assembler_inputs};
 use crate::formats::{depfile, nvcc, quoting};
 use crate::model::{Code, Finding, NoProgram, Toolkit};
-use crate::probe::process::{self, Group};
-use crate::probe::{Env, fetched, files, lock};
-use crate::rules::compile_failed::compile_failed;
 use crate::settings;
+use crate::system::process::{self, Group};
+use crate::system::{Env, files, lock};
+use crate::toolkit::fetched;
 
 /// What one successful compile produced.
 pub struct NvccOutput {
@@ -275,7 +276,7 @@ impl<'a> Nvcc<'a> {
                 self.toolkit,
                 &format!("{reason:#}"),
                 transcript::was_killed(ended.status),
-                &shown::once_each(&ended.messages, &mut BTreeSet::new(), self.job.log),
+                &messages::once_each(&ended.messages, &mut BTreeSet::new(), self.job.log),
             )
         })
     }

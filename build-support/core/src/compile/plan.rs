@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::cache::gap::{self, Gap};
-use super::cache::{IncludePath, Key};
 use super::{Job, Mode, OutputKind, Source, reproducible, stamp, toolkit_flags, variables};
+use crate::cache::gap::{self, Gap};
+use crate::cache::{IncludePath, Key};
 use crate::formats::command_line::{CommandLine, host_values};
 use crate::formats::entry::digest;
 use crate::formats::flags::{self, Flags};
 use crate::formats::quoting;
 use crate::formats::stamp::Stamp;
 use crate::model::{Code, CompilerFamily, Finding, Policy, Release, Support, Targets, text};
-use crate::probe::files;
-use crate::select::{is_cu, source_extension};
+use crate::options::{is_cu, source_extension};
+use crate::system::files;
 
 const FIRST_WITH_FAST_COMPILE: Release = Release::new(12, 9);
 

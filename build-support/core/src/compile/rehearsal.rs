@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::compiler_libraries::CompilerLibraries;
+use super::linker::Provider;
 use super::verify::{ObjectSymbols, defines, device_sizes, duplicates_between};
 use crate::formats::link::LTO_MARK;
 use crate::model::link::{CompilerFile, CompilerLibrary, CxxName};
 use crate::model::{Abi, Finding, Findings, Level, LinkedLibrary};
-use crate::probe::linker::Provider;
-use crate::probe::{Env, files};
 use crate::rules::link::{self as rules, Undefined};
-use crate::select::Selection;
+use crate::selection::Selection;
+use crate::system::{Env, files};
 
 /// A library that the build script has made or verified.
 pub struct ScriptLibrary {

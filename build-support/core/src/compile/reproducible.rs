@@ -6,7 +6,7 @@
 use crate::formats::entry::{Digest, digest};
 use crate::formats::flags::Flags;
 use crate::model::Release;
-use crate::select::Selection;
+use crate::selection::Selection;
 
 const FIRST_WITH_SEED: Release = Release::new(12, 9);
 

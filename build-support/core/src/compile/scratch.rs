@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use crate::formats::quoting;
-use crate::probe::files;
-use crate::probe::temporary::TemporaryFolder;
+use crate::system::files;
+use crate::system::temporary::TemporaryFolder;
 
 /// An empty folder for nvcc to work in.
 pub struct Scratch {

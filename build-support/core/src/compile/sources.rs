@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::{OutputKind, Package, Source, late_macros};
+use super::{OutputKind, Source, late_macros};
+use crate::fleet::targets::SupportedTargets;
 use crate::formats::flags::Flags;
 use crate::formats::quoting;
-use crate::model::{Code, Finding, Findings, Origin, Setting, Stop, text};
-use crate::probe::{self, Env, Watch, files};
-use crate::select::targets::SupportedTargets;
-use crate::select::{NamedSource, Options, Role, SOURCE_EXTENSIONS, is_cu, source_extension};
+use crate::model::{Code, Finding, Findings, Origin, Package, Setting, Stop, text};
+use crate::options::{
+    NamedSource, Options, Role, SOURCE_EXTENSIONS, is_cu, nvcc_flags, source_extension,
+};
+use crate::system::{Env, Watch, files};
 
 pub fn list(
     options: &Options,
@@ -142,7 +144,7 @@ fn variant_setting(named: &NamedSource, name: &str) -> Setting {
 }
 
 fn per_file_flags(env: &Env, args: &[String], setting: Setting) -> Result<Flags, Finding> {
-    let flags = probe::flags::read(env, args.to_vec(), &setting)?;
+    let flags = nvcc_flags::read(env, args.to_vec(), &setting)?;
     if flags.targets.is_some() || flags.ccbin.is_some() || flags.rdc {
         let reason = "one file's targets go in `.file_for()`; a host compiler and `-rdc` are for the whole build";
         return Err(setting.refuse(Code::InvalidSetting, reason));

@@ -2,8 +2,9 @@
 
 use crate::formats::quoting;
 use crate::model::libraries::RUNTIME;
-use crate::probe::{files, library};
-use crate::select::Selection;
+use crate::runtime::library;
+use crate::selection::Selection;
+use crate::system::files;
 
 /// The flags that any compile with these choices needs, whoever starts nvcc.
 pub fn of(selection: &Selection) -> Vec<String> {

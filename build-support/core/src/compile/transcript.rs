@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Instant;
 
-use crate::probe::files;
-use crate::probe::process::Group;
+use crate::system::files;
+use crate::system::process::Group;
 
 /// A program that has ended.
 #[derive(Clone, Default)]

@@ -5,7 +5,7 @@
 
 use crate::formats::command_line::words;
 use crate::model::text;
-use crate::probe::Env;
+use crate::system::Env;
 
 /// Those that cicc and ptxas read. `NV_NVVM_VERSION`, for one, picks another optimiser.
 const OF_DEVICE_STAGES: &str = "EDG_BASE EDG_MODULES_PATH LLVM_OVERRIDE_PRODUCER NOCOLOR NVVMCCWIZ \

@@ -9,13 +9,15 @@ use crate::formats::symbols::LinkSymbols;
 use crate::model::driver_symbols::is_driver_function;
 use crate::model::libraries::{self, RUNTIME};
 use crate::model::{Finding, LinkedLibrary, symbols};
-use crate::probe::{files, library};
-use crate::rules::driver_symbols::driver_lacks_imports;
+use crate::rules::Subject;
+use crate::rules::driver::driver_lacks_imports;
 use crate::rules::link::{Duplicate, code_too_large, lto_not_judged};
-use crate::rules::objects::{Destination, missing_device_link, not_pic, wrong_machine};
-use crate::rules::symbols::{not_linked, unresolved};
-use crate::rules::{self, Subject};
-use crate::select::Selection;
+use crate::rules::objects::{
+    Destination, missing_device_link, not_linked, not_pic, unresolved, wrong_machine,
+};
+use crate::runtime::{self, library};
+use crate::selection::Selection;
+use crate::system::files;
 
 /// The symbols of an object or archive, and the path that findings about it should name.
 pub struct ObjectSymbols {
@@ -176,10 +178,10 @@ fn check_library_exports(
 ) -> Vec<Finding> {
     let toolkit = &selection.toolkit;
     let mut findings = Vec::new();
-    for (consumer, file) in rules::libraries::files(linked) {
+    for (consumer, file) in runtime::rules::files(linked) {
         let lacking = match consumer {
-            rules::libraries::Consumer::Linker => missing.clone(),
-            rules::libraries::Consumer::Loader => {
+            runtime::rules::Consumer::Linker => missing.clone(),
+            runtime::rules::Consumer::Loader => {
                 let mut lacking = needed.clone();
                 lacking.retain(|&name, _| {
                     linked.linker.exports.contains(name) && !file.exports.contains(name)
@@ -193,7 +195,7 @@ fn check_library_exports(
                 toolkit.release,
                 toolkit.nvcc.display()
             );
-            let remedies = rules::libraries::remedies(toolkit, linked, consumer, file);
+            let remedies = runtime::rules::remedies(toolkit, linked, consumer, file);
             findings.push(
                 unresolved(&lacking, file, consumer.name())
                     .note(compiler)

@@ -9,7 +9,7 @@ use super::fetch::AttemptError;
 use super::installers::{Installer, Order};
 use crate::model::Release;
 use crate::model::libraries::{LibraryPackage, Pin};
-use crate::probe::{Env, files};
+use crate::system::{Env, files};
 
 /// Where wheels and conda's packages keep `include` and `lib`.
 const LAYOUTS: [&str; 4] = ["nvidia/*", "cutlass_library/source", "targets/*", ""];

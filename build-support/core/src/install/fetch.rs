@@ -8,13 +8,15 @@ use std::time::Duration;
 use super::Progress;
 use super::installers::{self, Installer};
 use crate::formats::fields::Writer;
+use crate::host_compiler;
 use crate::model::known::{self, OLDEST_FETCHABLE};
 use crate::model::{Code, Finding, Platform, Rejection, Release, ToolError, ToolkitOrigin, text};
-use crate::probe::nvcc_search::{self, FoundNvcc};
-use crate::probe::toolkit::Prober;
-use crate::probe::{Env, fetched, files, host_compiler};
 use crate::rules::remedies::{get_nvcc, name_own_nvcc};
-use crate::rules::toolkit::mixed_toolkit;
+use crate::system::{Env, files};
+use crate::toolkit::fetched;
+use crate::toolkit::installation::Prober;
+use crate::toolkit::nvcc_search::{self, FoundNvcc};
+use crate::toolkit::rules::mixed_toolkit;
 
 pub const LICENCE: &str = "these are NVIDIA's packages, under the NVIDIA CUDA Toolkit End User License Agreement (EULA), which comes with them";
 

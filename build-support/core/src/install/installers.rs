@@ -9,7 +9,7 @@ use super::Progress;
 use crate::model::known::toolkit_wheels;
 use crate::model::libraries::LibraryPackage;
 use crate::model::{Code, Finding, Invocation, Release, Remedy, ToolError};
-use crate::probe::{Env, process};
+use crate::system::{Env, process};
 
 /// Earlier wheels of nvcc hold ptxas and no nvcc.
 const FIRST_NVCC_WHEEL: Release = Release::new(13, 0);

@@ -11,10 +11,11 @@ use crate::formats::fields::Writer;
 use crate::model::known::OLDEST_FETCHABLE;
 use crate::model::libraries::{self, LibraryPackage, Pin, base_name};
 use crate::model::{Code, Finding, Release, Setting, text};
-use crate::probe::fetched::libraries::{self as store, FORMAT, MARKER};
-use crate::probe::{self, Env, files};
+use crate::system::{Env, files};
+use crate::toolkit::fetched;
+use crate::toolkit::fetched_libraries::{self, FORMAT, MARKER};
 
-pub use store::fetched;
+pub use fetched_libraries::fetched;
 
 /// The packages that a `--with` list stands for, each once. The runtime and the driver are accepted
 /// and stand for none.
@@ -75,11 +76,11 @@ pub fn ensure(
     for name in names {
         named.extend(package_for(name)?);
     }
-    let home = probe::fetched::home(env)?;
+    let home = fetched::home(env)?;
     let mut folders = Vec::new();
     for package in libraries::with_needs(named) {
-        let folder = store::folder(&home, release, package);
-        if store::check_whole(&folder).is_err() {
+        let folder = fetched_libraries::folder(&home, release, package);
+        if fetched_libraries::check_whole(&folder).is_err() {
             if package.follows_release() {
                 check_fetchable(release, package)?;
             }
@@ -135,13 +136,13 @@ impl PackageFetch<'_> {
             progress,
             ..
         } = *self;
-        let folder = store::folder(self.home, release, package);
+        let folder = fetched_libraries::folder(self.home, release, package);
         let group = folder.parent().unwrap_or(self.home);
         let unwritable = |error| fetch::unwritable(group, &error);
 
         // Check again under the lock, since another process may have fetched it in the meantime.
         let _lock = fetch::lock(group, "libraries", progress).map_err(unwritable)?;
-        match store::check_whole(&folder) {
+        match fetched_libraries::check_whole(&folder) {
             Ok(()) => return Ok(()),
             Err(reason) if folder.exists() => {
                 progress.say(&format!("replacing {}: {reason:#}", folder.display()));
@@ -201,7 +202,7 @@ impl PackageFetch<'_> {
         for name in self.package.needs {
             let needed = libraries::package_of(name).context("the table lacks a package")?;
             for file in files::glob(
-                &store::folder(self.home, self.release, needed),
+                &fetched_libraries::folder(self.home, self.release, needed),
                 "lib/*.so.*",
             ) {
                 let (file_name, link) = (files::name(&file), lib.join(files::name(&file)));

@@ -2,9 +2,9 @@
 
 mod download;
 mod fetch;
-pub mod home;
 mod installers;
 pub mod libraries;
+pub mod on_demand;
 mod progress;
 
 pub use fetch::{LICENCE, fetch};

@@ -1,10 +1,14 @@
-//! What cudalock has to say, as data. Every output format renders this one value.
+//! What cudalock has to say, as data. Every output format renders a [`Finding`].
+//!
+//! [`Findings`] collects them while work goes on, so that independent errors are all reported at once.
+//! A [`Policy`] says which of them the user lets pass, and which they make fatal.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::text::safe;
-use super::{Code, CommandName, Remedy};
+use super::text::{self, safe};
+use super::{Code, CommandName, ParseError, Remedy, order};
 
 /// How much a [`Finding`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -239,8 +243,179 @@ impl fmt::Display for Finding {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Action {
+    Allow,
+    Deny,
+}
+
+/// Allowed and denied codes. A setting for one code overrides the setting for `warnings`; otherwise
+/// the later setting wins.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    codes: BTreeMap<Code, Action>,
+    warnings: Option<Action>,
+}
+
+impl Policy {
+    /// Allows each code of a list.
+    pub fn allow(&mut self, list: &str) -> Result<(), ParseError> {
+        self.set_action(list, Action::Allow)
+    }
+
+    /// Denies each code of a list.
+    pub fn deny(&mut self, list: &str) -> Result<(), ParseError> {
+        self.set_action(list, Action::Deny)
+    }
+
+    fn set_action(&mut self, list: &str, action: Action) -> Result<(), ParseError> {
+        // Accept a code that was pasted with its level, as in `warning[no-gpu]`.
+        let list = ["error[", "warning[", "note["]
+            .iter()
+            .fold(list.to_ascii_lowercase(), |list, label| {
+                list.replace(label, " ")
+            });
+        for item in text::items(&list) {
+            if matches!(item, "warnings" | "warning") {
+                self.warnings = Some(action);
+            } else {
+                let code = Code::parse(item).map_err(|error| match error {
+                    ParseError::NotACode(typed, text::Suggestion(None)) => {
+                        ParseError::NotACode(typed, text::suggestion(item, ["warnings"]))
+                    }
+                    other => other,
+                })?;
+                self.codes.insert(code, action);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn allow_code(&mut self, code: Code) {
+        self.codes.insert(code, Action::Allow);
+    }
+
+    pub fn allows(&self, code: Code) -> bool {
+        self.codes.get(&code) == Some(&Action::Allow)
+    }
+
+    /// The finding at its final level, or nothing if it is allowed.
+    pub fn apply(&self, finding: Finding) -> Option<Finding> {
+        let mut action = self.codes.get(&finding.kind()).copied();
+        if action.is_none() && finding.level() == Level::Warning {
+            action = self.warnings;
+        }
+        match action {
+            Some(Action::Allow) => None,
+            Some(Action::Deny) if finding.level() != Level::Error => Some(
+                finding
+                    .at_level(Level::Error)
+                    .note("this is an error because it is denied"),
+            ),
+            _ => Some(finding),
+        }
+    }
+}
+
+/// The work cannot go on. This holds the finding that stopped it, which no policy can allow, or
+/// `None` if the errors are already in [`Findings`].
+#[derive(Debug)]
+pub struct Stop(Option<Finding>);
+
+impl Stop {
+    pub fn finding(&self) -> Option<&Finding> {
+        self.0.as_ref()
+    }
+
+    pub fn is(&self, code: Code) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|finding| finding.kind() == code)
+    }
+}
+
+impl From<Finding> for Stop {
+    fn from(finding: Finding) -> Self {
+        Self(Some(finding))
+    }
+}
+
+impl From<anyhow::Error> for Stop {
+    fn from(error: anyhow::Error) -> Self {
+        Finding::from(error).into()
+    }
+}
+
+/// The findings collected so far, and the policy that allows or denies them.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub policy: Policy,
+    list: Vec<Finding>,
+}
+
+impl Findings {
+    pub fn iter(&self) -> impl Iterator<Item = &Finding> {
+        self.list.iter()
+    }
+
+    /// Adds findings after applying the policy, which may drop them or turn them into errors.
+    pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        for finding in findings {
+            if let Some(finding) = self.policy.apply(finding) {
+                self.push_unsuppressible(finding);
+            }
+        }
+    }
+
+    /// Adds a finding that no policy can allow.
+    pub fn push_unsuppressible(&mut self, finding: Finding) {
+        if !self.list.contains(&finding) {
+            self.list.push(finding);
+        }
+    }
+
+    /// Returns the value, or records the error and returns `None`, so that independent errors are
+    /// all found before the work stops.
+    pub fn ok_or_record<T>(&mut self, result: Result<T, Finding>) -> Option<T> {
+        result
+            .map_err(|finding| self.push_unsuppressible(finding))
+            .ok()
+    }
+
+    /// Stops if there is any error so far.
+    pub fn stop_if_errors(&self) -> Result<(), Stop> {
+        if self.list.iter().any(Finding::is_error) {
+            Err(Stop(None))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Returns the value with its warnings and notes, or if there is any error, every finding.
+    /// Errors are sorted last, so that they are the last thing printed.
+    pub fn conclude<T>(
+        mut self,
+        result: Result<T, Stop>,
+    ) -> Result<(T, Vec<Finding>), Vec<Finding>> {
+        match result.and_then(|value| self.stop_if_errors().map(|()| value)) {
+            Ok(value) => Ok((value, self.list)),
+            Err(Stop(last)) => {
+                self.list.extend(last);
+                // A failed build makes no program, so drop the note on how the loader finds its
+                // libraries.
+                self.list.retain(|finding| {
+                    finding.kind() != Code::LibraryNotFound || finding.level() != Level::Note
+                });
+                order::sort_by(&mut self.list, &|a, b| a.is_error().cmp(&b.is_error()));
+                Err(self.list)
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
+
     use super::*;
 
     #[test]
@@ -257,5 +432,29 @@ mod tests {
             r"  = help: f",
         ];
         assert_eq!(finding.to_string(), expected.join("\n"));
+    }
+
+    #[test]
+    fn a_code_overrides_the_setting_for_all_warnings() {
+        let mut policy = Policy::default();
+        policy.allow("warning[NO_GPU], release-mismatch").unwrap();
+        policy.deny("warnings").unwrap();
+        let level = |finding| policy.apply(finding).map(|finding| finding.level());
+        assert_eq!(level(Finding::warning(Code::NoGpu, "")), None);
+        assert_eq!(level(Finding::error(Code::ReleaseMismatch, "")), None);
+        assert_eq!(
+            level(Finding::warning(Code::RuntimeOlder, "")),
+            Some(Level::Error)
+        );
+        assert_eq!(level(Finding::remark(Code::Choice, "")), Some(Level::Note));
+    }
+
+    #[test]
+    fn a_misspelt_code_gets_a_suggestion() {
+        let error = Policy::default().allow("no-gup").unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "`no-gup` is not a finding's code; did you mean `no-gpu`?"
+        );
     }
 }

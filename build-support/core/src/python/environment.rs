@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use super::torch::Torch;
 use super::wheels::{nvidia_folders, read_text, runtimes_in};
+use crate::loader::Root;
 use crate::model::{Release, text};
-use crate::probe::loader::Root;
-use crate::probe::{Env, files};
+use crate::system::{Env, files};
 
 /// The names under which an interpreter is looked for, in order.
 pub const INTERPRETERS: [&str; 2] = ["python", "python3"];

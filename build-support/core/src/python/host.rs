@@ -11,9 +11,9 @@ use super::environment::{PythonEnvironment, interpreter_in, is_interpreter};
 use super::torch::Torch;
 use crate::formats::cudart;
 use crate::formats::elf::{self, Identity};
+use crate::loader::{FileId, Loader, Process, Root, Unusable, Visibility};
 use crate::model::{Code, Cpu, Finding, HostRuntimeOrigin, Invocation, Release, Remedy, text};
-use crate::probe::loader::{FileId, Loader, Process, Root, Unusable, Visibility};
-use crate::probe::{Env, Watch};
+use crate::system::{Env, Watch};
 
 /// The program, library or Python interpreter that will load the user's library.
 #[derive(Clone, Debug)]

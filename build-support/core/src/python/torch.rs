@@ -8,9 +8,9 @@
 use std::path::{Path, PathBuf};
 
 use super::wheels::{nvidia_folders, read_text};
+use crate::loader::{Loader, Process, Root, Unusable, Visibility};
 use crate::model::{Code, Finding, Release, SearchStep};
-use crate::probe::files;
-use crate::probe::loader::{Loader, Process, Root, Unusable, Visibility};
+use crate::system::files;
 
 #[derive(Clone, Debug)]
 pub struct Torch {

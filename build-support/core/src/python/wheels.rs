@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use crate::formats::cudart;
+use crate::loader::Root;
 use crate::model::Release;
-use crate::probe::files;
-use crate::probe::loader::Root;
+use crate::system::files;
 
 /// The text of a file. One that cannot be read, or is too large for a record or a script, has none.
 pub fn read_text(root: &Root, path: &Path) -> String {

@@ -1,13 +1,15 @@
-//! Objects and archives, which have yet to be linked.
+//! Objects and archives, which have yet to be linked: how they were compiled, and what they need from
+//! CUDA's libraries.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::Subject;
 use super::remedies::get_nvcc;
-use crate::model::symbols::DEVICE_LINK_PREFIX;
+use crate::model::libraries::RUNTIME;
+use crate::model::symbols::{self, DEVICE_LINK_PREFIX};
 use crate::model::text::{self, file_name};
-use crate::model::{Abi, Code, Finding, Release, Toolkit};
+use crate::model::{Abi, Code, Finding, Library, Release, Toolkit, order};
 
 /// What a file will be linked or loaded into, whose processor and system it must match.
 #[derive(Clone, Copy, Debug)]
@@ -112,8 +114,68 @@ pub fn missing_device_link<'a>(
     Some(finding)
 }
 
+/// The error for symbols that `library` lacks. `missing` gives the first source that needs each
+/// symbol, and `consumer` is who takes the library, as in "the linker". The caller adds the
+/// remedies.
+pub fn unresolved(missing: &BTreeMap<&str, &Path>, library: &Library, consumer: &str) -> Finding {
+    let names = text::join(missing.keys().map(|name| format!("`{name}`")), ", ");
+    let message = match library.release {
+        Some(release) => {
+            format!("the CUDA {release} runtime that {consumer} would take lacks {names}")
+        }
+        None => format!(
+            "the lib{} that {consumer} would take lacks {names}",
+            library.name
+        ),
+    };
+    let notes = missing.iter().map(|(name, source)| {
+        let mut note = format!("{} needs `{name}`", source.display());
+        if library.name == RUNTIME
+            && let Some(history) = symbols::history(name)
+        {
+            note += &format!("; {history}");
+        }
+        note
+    });
+    Finding::error(Code::UnresolvedSymbol, message)
+        .about(&library.path)
+        .note(library.evidence())
+        .with_notes(notes)
+}
+
+/// Reports calls into a library that the build does not link. This is only a warning, since the
+/// script or another crate may link the library by itself.
+pub fn not_linked(library: &str, needed: &BTreeMap<&str, &Path>) -> Finding {
+    let message = format!("the code calls lib{library}, which this build does not link or verify");
+    let notes = needed.iter().take(3);
+    Finding::warning(Code::UnresolvedSymbol, message)
+        .with_notes(notes.map(|(name, source)| format!("{} needs `{name}`", source.display())))
+        .help(format!("add `.library(\"{library}\")` to the build script"))
+}
+
+/// `draft-build`, if there are any `libraries` that were built as drafts.
+pub fn draft_build<'a>(
+    subject: Subject,
+    libraries: impl IntoIterator<Item = &'a str>,
+) -> Option<Finding> {
+    let libraries = order::set_of(libraries);
+    libraries.first()?;
+    let names = text::join(libraries.iter().map(|name| format!("`{name}`")), ", ");
+    let warning = |place: &str| {
+        let message = format!("the device code of {names}{place} is a draft, and is not optimised");
+        Finding::warning(Code::DraftBuild, message)
+            .note("it was built with `CUDALOCK_MODE=draft`, and may run many times slower")
+            .help("build without that variable before you measure or ship it")
+    };
+    Some(match subject {
+        Subject::Build => warning(""),
+        Subject::File(path) => warning(&format!(" in {}", text::file_name(path))).about(path),
+    })
+}
+
 #[cfg(test)]
 mod tests {
+
     use super::*;
     use crate::model::Cpu;
     use crate::testing::labels;

@@ -1,11 +1,20 @@
-//! Remedies that several rules offer.
+//! What is being judged, and the remedies that several rules offer.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use crate::model::known::{self, OLDEST_FETCHABLE};
 use crate::model::libraries::LibraryPackage;
 use crate::model::{Capability, Invocation, Release, Remedy, Step, Targets};
 use crate::settings;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject<'a> {
+    /// What a build is making, whose settings the reader can change.
+    Build,
+    /// A finished file, which anybody may have built.
+    File(&'a Path),
+}
 
 /// How to fetch `package` for a toolkit of `release`, if that can be done.
 pub fn how_to_fetch(package: &LibraryPackage, release: Release) -> Option<Remedy> {

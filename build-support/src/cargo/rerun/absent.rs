@@ -11,7 +11,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io};
 
 use cudalock_core::formats::entry::digest;
-use cudalock_core::probe::{fetched, files};
+use cudalock_core::system::files;
+use cudalock_core::toolkit::fetched;
 
 use crate::cargo::Script;
 

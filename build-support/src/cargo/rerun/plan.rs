@@ -19,8 +19,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use cudalock_core::model::{Code, Finding, text};
-use cudalock_core::probe::input_list::{self, InputList};
-use cudalock_core::probe::{Watch, files};
+use cudalock_core::system::input_list::{self, InputList};
+use cudalock_core::system::{Watch, files};
 
 use super::absent;
 use super::rewrites::Rewrites;

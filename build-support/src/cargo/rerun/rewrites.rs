@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use cudalock_core::model::{Finding, text};
-use cudalock_core::probe::files;
 use cudalock_core::rules::reruns::{dated_in_the_future, written_on_every_run};
+use cudalock_core::system::files;
 
 use crate::cargo::Script;
 

@@ -1,7 +1,7 @@
 //! Which task starts next. A job is all the work on one file: its first task, and those that follow.
 
 use crate::model::Finding;
-use crate::probe::process::Group;
+use crate::system::process::Group;
 
 /// The tasks that can start once one has finished, or why its job failed.
 pub type Next<'a> = Result<Vec<Task<'a>>, Finding>;

@@ -1,18 +1,19 @@
-//! The loop that hands out slots, starts tasks and waits for them.
+//! The loop that hands out job slots, starts tasks, waits for them, and shows a long build's progress.
 
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
-use std::{io, thread};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use jobserver::{Acquired, Client, HelperThread};
 
-use super::progress::Terminal;
 use super::queue::{Estimate, Next, Queue, Running, Task};
-use super::slots::{HeldSlots, JobSlots};
-use crate::model::Finding;
-use crate::probe::process::{Group, parent_id};
-use crate::probe::{Env, memory};
+use crate::model::{Finding, text};
+use crate::system::process::{self, Group, parent_id};
+use crate::system::{Env, machine};
 
 /// How long to wait for each free token where the system cannot say at once whether there is one.
 const TOKEN_WAIT: Duration = Duration::from_millis(10);
@@ -54,7 +55,7 @@ pub fn run(
     let mut queue = Queue::new(jobs);
     // Running compilers may not have reached their peak yet. So a new task must fit both in the memory
     // that is free at that moment and in the initial budget less the running tasks' estimates.
-    let free_memory = || memory::available(env).unwrap_or(u64::MAX);
+    let free_memory = || machine::available_memory(env).unwrap_or(u64::MAX);
     let budget = free_memory();
 
     let wanted = queue.wanted_slots(budget);
@@ -151,5 +152,161 @@ mod tests {
         let run = AssertUnwindSafe(|| run(&env, &JobSlots::Fixed(2), jobs.into(), None));
         assert!(panic::catch_unwind(run).is_err());
         assert!(!ended.get().unwrap().success());
+    }
+}
+
+/// How many compilers a caller lets run at once.
+#[derive(Clone, Debug)]
+pub enum JobSlots {
+    /// One slot, plus one for each token acquired from this jobserver.
+    Shared(Client),
+    Fixed(usize),
+}
+
+/// The slots that are held at the moment.
+pub struct HeldSlots {
+    jobserver: Option<(Client, HelperThread)>,
+    tokens: Vec<Acquired>,
+    has_pending_request: bool,
+    slots_without_token: usize,
+}
+
+impl HeldSlots {
+    /// A helper thread calls `deliver` with each requested token. Pass that token to [`Self::receive`].
+    pub fn new(
+        slots: &JobSlots,
+        deliver: impl FnMut(io::Result<Acquired>) + Send + 'static,
+    ) -> Self {
+        let (slots_without_token, jobserver) = match slots {
+            JobSlots::Fixed(count) => (*count, None),
+            JobSlots::Shared(client) => {
+                let helper = client.clone().into_helper_thread(deliver).ok();
+                (1, helper.map(|helper| (client.clone(), helper)))
+            }
+        };
+        Self {
+            jobserver,
+            tokens: Vec::new(),
+            has_pending_request: false,
+            slots_without_token: slots_without_token.max(1),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.slots_without_token + self.tokens.len()
+    }
+
+    /// Takes the tokens that are free, up to `wanted` slots in all. Returns `false` if this system
+    /// cannot acquire a token without blocking.
+    pub fn take_free_tokens(&mut self, wanted: usize) -> bool {
+        let Some((client, _)) = &self.jobserver else {
+            return true;
+        };
+        while self.count() < wanted {
+            match client.try_acquire() {
+                Ok(Some(token)) => self.tokens.push(token),
+                Ok(None) => break,
+                Err(_) => return false,
+            }
+        }
+        true
+    }
+
+    /// Asks for a token, or gives some back, so as to have `wanted` slots.
+    pub fn request_or_release(&mut self, wanted: usize) {
+        self.tokens
+            .truncate(wanted.saturating_sub(self.slots_without_token));
+        let Some((_, helper)) = &self.jobserver else {
+            return;
+        };
+        // A request cannot be cancelled and takes a token that another job could use, so only one is
+        // pending at a time.
+        if !self.has_pending_request && self.count() < wanted {
+            helper.request_token();
+            self.has_pending_request = true;
+        }
+    }
+
+    pub fn receive(&mut self, token: io::Result<Acquired>) {
+        // After a failure the request stays open, so that it is not made again and again.
+        if let Ok(token) = token {
+            self.has_pending_request = false;
+            self.tokens.push(token);
+        }
+    }
+}
+
+/// A shorter build shows nothing.
+const QUIET_PERIOD: Duration = Duration::from_secs(2);
+
+/// The terminal of the build tool, which captures this process's own output.
+pub struct Terminal {
+    file: File,
+    start: Instant,
+    has_line: bool,
+}
+
+impl Terminal {
+    /// `/dev/tty` would not do: an editor in a terminal has one too, and must not be drawn over.
+    pub fn of_build_tool(env: &Env) -> Option<Self> {
+        if env.untracked("TERM")? == "dumb" || env.untracked("CI").is_some() {
+            return None;
+        }
+        let path = fs::read_link(format!("/proc/{}/fd/2", process::parent_id())).ok()?;
+        let is_terminal = path.starts_with("/dev/pts") || path.to_str()?.starts_with("/dev/tty");
+        Some(Self {
+            file: is_terminal.then(|| File::options().write(true).open(path).ok())??,
+            start: Instant::now(),
+            has_line: false,
+        })
+    }
+
+    pub(super) fn show(&mut self, queue: &Queue) {
+        let elapsed = self.start.elapsed();
+        if elapsed >= QUIET_PERIOD {
+            // Wrapping is off while the line is written, so a long one is cut at the edge.
+            let line = text::safe(line(queue, elapsed));
+            let _ = (self.file).write_all(format!("\r\x1b[K\x1b[?7l{line}\x1b[?7h\r").as_bytes());
+            self.has_line = true;
+        }
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if self.has_line {
+            let _ = self.file.write_all(b"\r\x1b[K");
+        }
+    }
+}
+
+fn line(queue: &Queue, elapsed: Duration) -> String {
+    let (finished, total, part_done) = queue.progress();
+    let time = match (elapsed.as_secs_f64() * (1.0 - part_done) / part_done).ceil() {
+        // Too little is done to tell the pace by.
+        _ if part_done < 0.05 => String::new(),
+        seconds @ ..100.0 => format!(", about {seconds} s left"),
+        seconds => format!(", about {} min left", (seconds / 60.0).round()),
+    };
+    let running = text::join(queue.running.iter().map(|task| &task.name), ", ");
+    format!("    cudalock {finished}/{total} files{time}: {running}")
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::super::queue::tests::job;
+    use super::*;
+
+    #[test]
+    fn the_time_left_follows_the_pace_so_far() {
+        let mut queue = Queue::new(vec![job("a.cu", 3.0), job("b.cu", 1.0)]);
+        let (first, _) = queue.start_next(1, 0).unwrap();
+        let after = |queue: &Queue, seconds| line(queue, Duration::from_secs(seconds));
+        assert_eq!(after(&queue, 5), "    cudalock 0/2 files: a.cu");
+        queue.finish(&first, Ok(Vec::new()));
+        queue.start_next(1, 0);
+        assert!(after(&queue, 30).ends_with("1/2 files, about 10 s left: b.cu"));
+        assert!(after(&queue, 900).contains("about 5 min left"));
     }
 }

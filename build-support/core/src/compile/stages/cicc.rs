@@ -16,7 +16,7 @@
 use std::{fs, io};
 
 use super::replay::{FILE_FLAGS, Replay, records_places};
-use crate::compile::cache::Key;
+use crate::cache::Key;
 use crate::compile::transcript::Ended;
 use crate::formats::dry_run::{
     LISTING_FILE, MAKES_MODULE_ID, MODULE_ID_FILE, SOURCE_NAME, SOURCE_PATH, STUB_FILE, Stage, Tool,
@@ -25,7 +25,7 @@ use crate::formats::entry::{Description, join_parts};
 use crate::formats::find;
 use crate::formats::preprocessed::{Preprocessed, listing_without_places, without_places};
 use crate::model::Release;
-use crate::probe::process::Group;
+use crate::system::process::Group;
 
 /// The releases on which tests of random edits and mutations hold the fingerprint against plain nvcc.
 pub const SOUND_RELEASES: [Release; 4] = [
@@ -84,10 +84,19 @@ pub fn fingerprint(replay: &Replay, group: &Group) -> Option<Vec<u8>> {
     replay.run(&preprocessor.line, group).ok()?;
     let bytes = fs::read(preprocessor.output()?).ok()?;
     let text = Preprocessed::read(&bytes);
-    Some(prepare(replay, 1, &text, group).fingerprint(&bytes, &text, &[])?.code)
+    Some(
+        prepare(replay, 1, &text, group)
+            .fingerprint(&bytes, &text, &[])?
+            .code,
+    )
 }
 
-fn prepare<'a>(replay: &'a Replay, index: usize, text: &'a Preprocessed, group: &'a Group) -> Cicc<'a> {
+fn prepare<'a>(
+    replay: &'a Replay,
+    index: usize,
+    text: &'a Preprocessed,
+    group: &'a Group,
+) -> Cicc<'a> {
     let stage = &replay.dry_run.stages[index];
     let host_front_end = replay.find(Tool::HostFrontEnd);
     let mut key = replay.key(index);

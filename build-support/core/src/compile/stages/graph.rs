@@ -10,8 +10,8 @@ use crate::compile::transcript::Ended;
 use crate::formats::dry_run::Tool;
 use crate::formats::preprocessed::Preprocessed;
 use crate::formats::source_text::AssemblerInput;
-use crate::probe::lock;
-use crate::probe::process::Group;
+use crate::system::lock;
+use crate::system::process::Group;
 
 /// How a compile ended.
 pub struct Outcome {

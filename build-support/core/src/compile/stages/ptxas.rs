@@ -5,8 +5,8 @@ use std::{fs, io};
 use super::replay::Replay;
 use crate::compile::transcript::Ended;
 use crate::formats::{find_all, u16_at, u64_at};
-use crate::probe::files;
-use crate::probe::process::Group;
+use crate::system::files;
+use crate::system::process::Group;
 
 pub fn run(replay: &Replay, index: usize, group: &Group) -> io::Result<Ended> {
     let (stage, cache) = (&replay.dry_run.stages[index], replay.context.cache);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use crate::compile::cache::{Cache, Key};
+use crate::cache::{Cache, Key};
 use crate::compile::transcript::{self, Ended};
 use crate::compile::variables;
 use crate::formats::dry_run::{
@@ -15,8 +15,9 @@ use crate::formats::dry_run::{
 };
 use crate::formats::flags;
 use crate::formats::preprocessed::Preprocessed;
-use crate::probe::process::Group;
-use crate::probe::{Env, files, host_compiler};
+use crate::host_compiler;
+use crate::system::process::Group;
+use crate::system::{Env, files};
 
 /// The flags by which cicc is given its files, besides its input.
 pub(super) const FILE_FLAGS: [&str; 5] = [
@@ -84,7 +85,7 @@ impl<'a> Replay<'a> {
         let host_compiler = program_of(&dry_run.stages[0], &dry_run, context.env)?;
         let replay = Self {
             programs: programs.collect::<Option<_>>()?,
-            has_wrapped_host_compiler: host_compiler::is_script(&host_compiler),
+            has_wrapped_host_compiler: files::is_script(&host_compiler),
             texts: dry_run.stages.iter().map(|_| OnceLock::new()).collect(),
             front_end_seconds: OnceLock::new(),
             dry_run,

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::replay::{Replay, records_places};
-use crate::compile::cache::Key;
+use crate::cache::Key;
 use crate::compile::variables;
 use crate::formats::dry_run::Tool;
 
