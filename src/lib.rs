@@ -2,18 +2,15 @@
 //!
 //! It is a library so that its own tests and fuzzers can call into it. Anything here may change.
 
-mod binding;
 mod check;
-mod cli;
+mod commands;
 mod compile_commands;
 mod doctor;
 mod explain;
-mod fault;
 pub mod formats;
 pub mod gate;
 mod image;
 mod inspect;
-mod install;
 mod interpreter;
 mod manual;
 mod nvcc_proxy;
@@ -22,4 +19,4 @@ mod packages;
 mod paths;
 mod run;
 
-pub use cli::main;
+pub use commands::main;

@@ -75,7 +75,7 @@ pub fn request(env: &Env) -> Result<Request, Finding> {
     combine(env, manifest::nearest(env.cwd()), SettingsLayer::default())
 }
 
-pub(super) fn request_with(env: &Env, arguments: &CheckArguments) -> Result<Request, Finding> {
+pub fn request_with(env: &Env, arguments: &CheckArguments) -> Result<Request, Finding> {
     let manifest = arguments.cargo.manifest(env);
     combine(env, manifest, layer_from_options(arguments))
 }

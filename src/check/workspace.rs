@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use cargo_metadata::{BuildScript, Metadata, Package, TargetKind};
-use cudalock_core::model::{Code, Finding};
+use cargo_metadata::{Artifact, BuildScript, Metadata, Package, TargetKind};
+use cudalock_core::model::{Code, Finding, text};
 use cudalock_core::system::Env;
 use cudalock_core::system::temporary::TemporaryFolder;
 
 use super::cargo::{BuildReport, Cargo, CargoArguments};
-use super::cudarc;
 use super::scripts::{self, ScriptRecord};
 use crate::gate::cannot_check;
 use crate::gate::cudarc::{CRATE, Cudarc};
@@ -56,7 +55,7 @@ pub fn build(env: &Env, arguments: &CargoArguments) -> Result<WorkspaceBuild, Fi
     let mut findings = scripts::errors_of_failed_scripts(failures_folder.path(), &report)?;
     findings.extend(scripts.iter().flat_map(ScriptRecord::warnings));
     let products = products(&report, &scripts, &metadata);
-    let (cudarc_builds, mut cudarcs) = (cudarc::builds(&report), Vec::new());
+    let (cudarc_builds, mut cudarcs) = (builds(&report), Vec::new());
     for member in &metadata.packages {
         let compares_scripts = scripts.len() > 1 && has_linked_target(member);
         let own_products = products_of(member, &report, &scripts, &products);
@@ -74,7 +73,7 @@ pub fn build(env: &Env, arguments: &CargoArguments) -> Result<WorkspaceBuild, Fi
             cudarcs.extend(
                 own_products
                     .iter()
-                    .map(|product| cudarc::describe(build, &report, product)),
+                    .map(|product| describe(build, &report, product)),
             );
         }
         if !compares_scripts {
@@ -226,4 +225,33 @@ fn link_folders(run: &BuildScript) -> impl Iterator<Item = PathBuf> {
             .filter(|folder| profile.is_some_and(|profile| folder.starts_with(profile)))
             .map(Path::to_owned)
     })
+}
+
+/// The artifact of each build of cudarc's library.
+pub fn builds(report: &BuildReport) -> Vec<&Artifact> {
+    let is_cudarc =
+        |artifact: &&Artifact| artifact.target.name == CRATE && artifact.executable.is_none();
+    report.artifacts.iter().filter(is_cudarc).collect()
+}
+
+/// Describes one of the [`builds`] as a part of `product`.
+pub fn describe(build: &Artifact, report: &BuildReport, product: &Path) -> Cudarc {
+    let runs = report
+        .script_runs
+        .iter()
+        .filter(|run| run.package_id == build.package_id);
+    // Its script turns on the release that it has detected, by printing `feature="cuda-12040"`.
+    let printed = runs
+        .flat_map(|run| &run.cfgs)
+        .filter_map(|cfg| cfg.strip_prefix("feature="));
+    let mut features = build.features.clone();
+    features.extend(printed.map(|name| name.trim_matches('"').to_owned()));
+    // A package's id ends in `#cudarc@0.19.1`, or in `#0.19.1`.
+    let version = build.package_id.repr.rsplit(['#', '@']).next();
+    let mut numbers = version.unwrap_or_default().split('.').map(text::number);
+    Cudarc {
+        product: product.to_owned(),
+        version: numbers.next().flatten().zip(numbers.next().flatten()),
+        features,
+    }
 }

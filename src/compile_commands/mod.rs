@@ -1,8 +1,5 @@
 //! The `compile-commands` subcommand, which tells clangd how to read a workspace's CUDA sources.
 
-mod clang;
-mod command;
-mod headers;
-mod recorded;
-
-pub use command::run;
+pub mod clang;
+pub mod headers;
+pub mod recorded;

@@ -1,7 +1,4 @@
 //! `doctor`: what this machine has, and what a build would pick from it and why.
 
-mod diagnosis;
-mod report;
+pub mod diagnosis;
 mod torch;
-
-pub use report::{DoctorArguments, run};

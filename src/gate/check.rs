@@ -14,7 +14,7 @@ use super::inputs::{InputFiles, environment};
 use super::load::{Gate, Survey, load_all};
 use super::request::{CheckOutcome, Environment, PackageOutcome, Request, Verdict, cannot_check};
 use super::rules::{Faults, opened};
-use crate::fault::Fault;
+use crate::packages::fault::Fault;
 use crate::packages::{
     Diagnosis, Inventory, PackageFacts, PackageId, Situation, Source, is_library_package,
 };

@@ -10,11 +10,11 @@ use cudalock_core::model::text::{self, file_name};
 use cudalock_core::model::{Code, Driver, Finding, Fleet, Gpu, Level, Release, Remedy};
 
 use super::cures::{Cures, either, remedy};
+use super::fault::{Cause, Fault};
 use super::inventory::PackageId;
 use super::names::is_torch_library;
 use super::package::{Package, Source};
 use super::situation::Situation;
-use crate::fault::{Cause, Fault};
 
 /// A finding, and the packages that it counts against.
 pub struct Diagnosis {

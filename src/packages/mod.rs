@@ -6,6 +6,7 @@
 
 mod cures;
 mod diagnosis;
+pub mod fault;
 mod installer;
 mod inventory;
 mod metadata;

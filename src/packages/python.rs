@@ -5,7 +5,7 @@ use std::path::Path;
 use cudalock_core::model::text::{self, file_name};
 use cudalock_core::model::{Code, Finding, Release};
 
-use crate::fault::{Cause, Fault};
+use super::fault::{Cause, Fault};
 
 /// `wrong-machine` for a module that is named for Python `built_for`, which `running` passes over.
 pub fn other_python(module: &Path, built_for: &str, running: &str) -> Finding {

@@ -8,8 +8,8 @@ use cudalock_core::formats::fatbin::ptx_versions;
 use cudalock_core::model::{Release, Support, known, libraries};
 use cudalock_core::rules::ptx::{DeviceCode, PtxVersions};
 
+use super::binding::REGISTER_FATBIN;
 use super::context::Gate;
-use crate::binding::REGISTER_FATBIN;
 use crate::formats::contents::Contents;
 use crate::formats::demangle;
 use crate::formats::device::{Compression, Container, Kind, Module, ModuleEntry, Unpacker};

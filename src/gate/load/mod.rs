@@ -2,6 +2,7 @@
 //!
 //! It words no finding, other than the refusal of a file that cannot be read.
 
+mod binding;
 mod context;
 mod device;
 mod opened;

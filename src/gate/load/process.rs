@@ -12,10 +12,10 @@ use cudalock_core::model::text::file_name;
 use cudalock_core::model::{Release, SearchStep, Substitute, SubstituteKind};
 use cudalock_core::python;
 
+use super::binding::{self, Bindings};
 use super::context::{Survey, View};
 use super::opened::{self, is_nvidias};
 use super::{device, symbols, torch};
-use crate::binding::{self, Bindings};
 use crate::formats::contents::{self, Contents, Form};
 use crate::gate::facts::{
     Declared, Load, LoadedFile, MissingLibrary, Opener, OutOfReach, Owner, Role, Runtime,

@@ -11,8 +11,8 @@ use cudalock_core::model::symbols::{
 };
 use cudalock_core::model::text::{self, file_name};
 
+use super::binding::{Bindings, Import};
 use super::context::View;
-use crate::binding::{Bindings, Import};
 use crate::formats::demangle;
 use crate::gate::facts::{MissingVersions, Suspect, Symbols, Unresolved};
 use crate::gate::inputs::{has_symbol_like, links_torch};

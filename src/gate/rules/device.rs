@@ -19,8 +19,8 @@ use cudalock_core::rules::remedies::add_target;
 
 use super::levels::Problem;
 use super::{opened, releases};
-use crate::fault::{Cause, Fault, Topic};
 use crate::gate::facts::{DeviceFacts, LoadedFile, LooseCode, Runtime, UnstampedModule};
+use crate::packages::fault::{Cause, Fault, Topic};
 
 const MAX_SHOWN: usize = 8;
 

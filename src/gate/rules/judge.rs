@@ -11,10 +11,10 @@ use cudalock_core::rules::objects::{Destination, missing_device_link, not_pic, w
 
 use super::levels::Problem;
 use super::{device, libraries, opened, releases, symbols};
-use crate::fault::{Fault, Topic};
 use crate::gate::facts::{
     Condition, DeviceFacts, Fact, Load, LoadedFile, LoadedTorch, Role, UnlinkedFile,
 };
+use crate::packages::fault::{Fault, Topic};
 use crate::packages::{PackageId, python};
 
 /// The faults of a check, in the order in which they showed.
@@ -274,8 +274,8 @@ mod tests {
     use cudalock_core::python::{PythonEnvironment, Torch};
 
     use super::*;
-    use crate::fault::Cause;
     use crate::gate::facts::*;
+    use crate::packages::fault::Cause;
 
     fn file(path: &str, role: Role) -> LoadedFile<'static> {
         LoadedFile {

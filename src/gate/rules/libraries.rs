@@ -11,8 +11,8 @@ use cudalock_core::model::{Code, Finding, Invocation, Level, Remedy, Step, sonam
 use cudalock_core::rules::remedies::rebuild_with_nvcc;
 
 use super::levels::Problem;
-use crate::fault::{Cause, Fault, Topic};
 use crate::gate::facts::{Declared, Load, LoadedFile, MissingLibrary, MissingParts, Role};
+use crate::packages::fault::{Cause, Fault, Topic};
 use crate::packages::names::is_torch_library;
 
 /// Whether a library comes with the driver, and so with the machine and not with the program.

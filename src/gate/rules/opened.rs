@@ -10,9 +10,9 @@ use cudalock_core::model::{Code, Driver, Finding, Fleet, Level, Release, Remedy,
 use cudalock_core::rules::driver::{history, newer_than};
 
 use super::levels::Problem;
-use crate::fault::Fault;
 use crate::gate::cudarc::{Cudarc, Search};
 use crate::gate::facts::{Lookup, Opener, Role};
+use crate::packages::fault::Fault;
 
 /// The one note for all that is opened at run time and was not judged.
 pub fn not_judged(openers: &[Opener]) -> Option<Finding> {

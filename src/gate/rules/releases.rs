@@ -10,8 +10,8 @@ use cudalock_core::runtime::releases::{
     KnownRelease, RuntimeUse, Sharing, compare, multiple_runtimes,
 };
 
-use crate::fault::{Cause, Fault, Topic};
 use crate::gate::facts::{DeviceFacts, Doubt, ReleaseCode, Runtime, RuntimeOrigin};
+use crate::packages::fault::{Cause, Fault, Topic};
 
 const MAX_SHOWN: usize = 4;
 

@@ -12,11 +12,11 @@ use cudalock_core::rules::objects::missing_device_link;
 use super::levels::Problem;
 use super::libraries::chain_note;
 use super::releases;
-use crate::fault::{Cause, Fault};
 use crate::formats::demangle;
 use crate::gate::facts::{
     DeviceFacts, Library, Load, LoadedFile, MissingVersions, Runtime, Suspect, Unresolved,
 };
+use crate::packages::fault::{Cause, Fault};
 use crate::packages::names::{is_stable_torch_symbol, is_torch_library};
 
 const MAX_SHOWN: usize = 20;

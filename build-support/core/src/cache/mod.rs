@@ -6,7 +6,7 @@
 //! description, and a [`Survey`] later checks it against the file system. A result with an input that
 //! cannot be described, a [`gap`], is not stored.
 //!
-//! Where that finds nothing, the [stages](super::stages) of the compile have entries of their own.
+//! Where that finds nothing, the [stages](crate::compile::stages) of the compile have entries of their own.
 
 mod atomic_write;
 mod evict;

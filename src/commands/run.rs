@@ -11,12 +11,12 @@ use cudalock_core::model::{Code, Finding};
 use cudalock_core::system::Env;
 use serde_json::{Map, Value, json};
 
-use super::arguments::{ChoiceArguments, RunArguments};
-use super::preparation::{Preparation, prepare};
-use super::{child, products};
 use crate::check;
 use crate::gate::{self, CheckOutcome};
 use crate::output::{Format, Output, Report, Status};
+use crate::run::preparation::{Preparation, prepare};
+use crate::run::{ChoiceArguments, RunArguments};
+use crate::run::{child, products};
 
 pub fn print_variables(arguments: &ChoiceArguments, output: &Output) -> Status {
     let preparation = match prepare(&Env::capture(), arguments, None) {

@@ -4,9 +4,9 @@
 use cudalock_core::model::Finding;
 use cudalock_core::system::Env;
 
-use super::report::{abridge, report};
-use super::settings::{self, CheckArguments};
-use super::workspace;
+use crate::check::report::{abridge, report};
+use crate::check::settings::{self, CheckArguments};
+use crate::check::workspace;
 use crate::gate::{self, CheckOutcome, Request, cannot_check};
 use crate::interpreter;
 use crate::output::{Format, Output, Status};

@@ -1,13 +1,23 @@
 //! The subcommands, and the options that all of them take.
 
+mod check;
+mod compile_commands;
+mod doctor;
+mod explain;
+mod inspect;
+mod install;
+mod run;
+
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use cudalock_core::model::CommandName;
 
+use crate::check::{CargoArguments, CheckArguments};
+use crate::nvcc_proxy;
 use crate::output::{Format, Output, Status};
-use crate::{check, compile_commands, doctor, explain, inspect, install, nvcc_proxy, run};
+use crate::run::{ChoiceArguments, RunArguments};
 
 /// Keeps nvcc, the CUDA runtime and the GPU in step
 #[derive(Parser)]
@@ -25,7 +35,7 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Command {
     /// Say why binaries would not load or run, without running them
-    Check(Box<check::CheckArguments>),
+    Check(Box<CheckArguments>),
     /// Show what is inside binaries: nvcc release, runtime release, targets and needs
     Inspect(inspect::InspectArguments),
     /// Give the cause and the cure of a finding, or of an error message
@@ -33,13 +43,13 @@ enum Command {
     /// Show this machine's toolkits, runtimes, driver and GPUs, and what a build would pick
     Doctor(doctor::DoctorArguments),
     /// Run any build with the CUDA that fits, fetching what is missing, and check what it made
-    Run(run::RunArguments),
+    Run(RunArguments),
     /// Print the variables that `run` would set, as lines for a shell
-    Env(run::ChoiceArguments),
+    Env(ChoiceArguments),
     /// Fetch a CUDA toolkit from NVIDIA's own packages, with no root, and print its nvcc's path
     Install(install::InstallArguments),
     /// Write this workspace's compile_commands.json, with which clangd reads its CUDA sources
-    CompileCommands(check::CargoArguments),
+    CompileCommands(CargoArguments),
     /// Print a script that completes this command in a shell
     Completions {
         #[arg(ignore_case = true)]

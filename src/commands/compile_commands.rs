@@ -14,9 +14,9 @@ use cudalock_core::system::{Env, files};
 use cudalock_core::toolkit::fetched;
 use serde_json::{Value, json};
 
-use super::recorded::{self, Compile};
-use super::{clang, headers};
 use crate::check::{Cargo, CargoArguments};
+use crate::compile_commands::recorded::{self, Compile};
+use crate::compile_commands::{clang, headers};
 use crate::output::{Output, Report, Status, json};
 
 pub fn run(arguments: &CargoArguments, output: &Output) -> Status {

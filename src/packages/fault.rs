@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use cudalock_core::model::{Capability, Cpu, Finding, Release, Remedy};
 
-use crate::packages::PackageId;
+use super::PackageId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {

@@ -10,10 +10,10 @@ use cudalock_core::model::{
 use cudalock_core::system::Env;
 use serde_json::{Value, json};
 
-use super::named_files::{self, FileCheck};
-use super::paste::Paste;
-use super::recognition::{recognize, recognize_fragment};
-use super::symptoms::{self, Symptom, Weight};
+use crate::explain::named_files::{self, FileCheck};
+use crate::explain::paste::Paste;
+use crate::explain::recognition::{recognize, recognize_fragment};
+use crate::explain::symptoms::{self, Symptom, Weight};
 use crate::manual::{self, ManualPage};
 use crate::output::human::BOLD;
 use crate::output::{Output, Report, Status, json};

@@ -6,7 +6,7 @@ use cudalock_core::selection::Selection;
 use cudalock_core::system::Env;
 use serde_json::{Value, json};
 
-use super::diagnosis::{Diagnosis, InstalledRuntime, diagnose};
+use crate::doctor::diagnosis::{Diagnosis, InstalledRuntime, diagnose};
 use crate::output::{Output, Report, Status, json};
 use crate::run::host::ChosenHost;
 

@@ -2,16 +2,15 @@
 
 use std::ffi::OsString;
 
-use super::inspection::{Inspection, ListedEntry, Listings, inspect};
-use super::kernels;
+use crate::inspect::inspection::{Inspection, ListedEntry, Listings, inspect};
+use crate::inspect::kernels;
+use crate::output::human::{BOLD, safe};
+use crate::output::{Format, Output, Report, Status, json};
+use crate::paths::{path_argument, typed_path};
 use cudalock_core::formats::stamp::Stamp;
 use cudalock_core::model::{Fit, cards, text};
 use cudalock_core::system::Env;
 use serde_json::{Value, json};
-
-use crate::output::human::{BOLD, safe};
-use crate::output::{Format, Output, Report, Status, json};
-use crate::paths::{path_argument, typed_path};
 
 #[derive(clap::Args)]
 pub struct InspectArguments {
