@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use cudalock_core::compile::HostCompilerFlags;
-use cudalock_core::compile::archive::gnu_archive;
 use cudalock_core::model::{Findings, Package, Platform};
 use cudalock_core::rules::flags::layout_flag_left_out;
 use cudalock_core::selection::Selection;
@@ -172,7 +171,8 @@ fn changes_layouts(flag: &str, platform: &Platform) -> bool {
             .any(|prefix| flag.starts_with(prefix))
 }
 
-/// Writes `lib<name>.a` in `OUT_DIR`. The archiver is run only for what the core cannot archive itself.
+/// Writes `lib<name>.a` in `OUT_DIR`. `cc` removes an earlier archive first, and has the archiver leave
+/// out dates and owners.
 pub fn archive(
     platform: &Platform,
     package: &Package,
@@ -180,12 +180,6 @@ pub fn archive(
     paths: &[PathBuf],
     contents: &[Vec<u8>],
 ) -> Result<PathBuf> {
-    let path = package.out_dir.join(format!("lib{name}.a"));
-    let cannot_write = || format!("cannot write {}", path.display());
-    if let Some(bytes) = gnu_archive(paths, contents) {
-        fs::write(&path, bytes).with_context(cannot_write)?;
-        return Ok(path);
-    }
     let archived = cc_build(platform, package).try_create_archive(name, paths);
     if archived.is_err() {
         // `cc` does not pass on the archiver's message. To report a full disk as such, test whether
@@ -194,9 +188,10 @@ pub fn archive(
             .iter()
             .map(|object| 2 * (object.len() + 4096))
             .sum();
+        let path = package.out_dir.join(format!("lib{name}.a"));
         let trial = fs::write(&path, vec![0; needed]);
         let _ = fs::remove_file(&path);
-        trial.with_context(cannot_write)?;
+        trial.with_context(|| format!("cannot write {}", path.display()))?;
     }
     archived.context("cannot make the archive")
 }

@@ -1,49 +1,29 @@
-//! The archive that cudalock writes itself, held against the archiver's.
+//! The archive of a library's objects.
 
 use super::*;
 
-/// A symbol of each kind that belongs in an index, and of each kind that does not.
-const SYMBOLS: &str = r#"
-#define VALUE "one"
-template <typename T> T &unique() { static T value; return value; }
-__attribute__((weak)) int weak() { return 1; }
-__attribute__((visibility("hidden"))) int hidden = 2;
-__attribute__((common)) int common;
-thread_local int per_thread;
-static int local;
-int undefined();
-int größe() { return unique<int>() + local++ + undefined(); }
-asm(".globl absolute; absolute = 3");
-"#;
-
 #[test]
-fn the_archive_is_what_ar_would_write() {
-    let (sandbox, toolkit) = project();
-    // Every table and member is met with an even size, and with an odd one that needs padding.
-    for (name, trailer) in [("c", ""), ("cc", "printf x >>$output")] {
-        hook(&toolkit, "after", trailer);
-        sandbox.write(&format!("{name}.cu"), source(name, SYMBOLS));
-        let no_archiver = sandbox.program("ar", "exit 1");
-        build(&sandbox, &[&format!("file={name}.cu")]);
-        fs::remove_file(no_archiver).unwrap();
-
-        let ar = |args: &[&str]| {
-            Outcome::of(
-                sandbox
-                    .command("ar")
-                    .current_dir(&sandbox.out_dir)
-                    .args(args),
-            )
-        };
-        let members = ar(&["xv", "libkernels.a"])
-            .succeeded()
-            .stdout
-            .replace("x - ", "");
-        let members: Vec<&str> = members.lines().collect();
-        assert_eq!(members.len(), 3);
-        ar(&[&["crsD", name], &members[..]].concat()).succeeded();
-        assert!(sandbox.archive() == fs::read(sandbox.out_dir.join(name)).unwrap());
+fn the_archive_holds_no_dates_and_no_members_of_an_earlier_build() {
+    let (sandbox, _toolkit) = project();
+    build(&sandbox, &[]);
+    let clean = sandbox.archive();
+    let mut list = sandbox.command("ar");
+    list.env("TZ", "UTC").arg("tv");
+    let members = Outcome::of(list.arg(sandbox.out_dir.join("libkernels.a")));
+    let members = Vec::from_iter(members.succeeded().stdout.lines());
+    assert_eq!(members.len(), 2);
+    for member in members {
+        assert!(
+            member.contains(" 0/0 ") && member.contains(" 1970 "),
+            "{member}"
+        );
     }
+
+    sandbox.write("c.cu", source("c", "#define VALUE \"one\""));
+    build(&sandbox, &["file=c.cu"]);
+    assert!(sandbox.archive() != clean);
+    build(&sandbox, &[]);
+    assert!(sandbox.archive() == clean);
 }
 
 #[test]

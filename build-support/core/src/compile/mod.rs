@@ -1,6 +1,5 @@
 //! Compiling: from a [`Selection`](crate::selection::Selection) and sources to verified objects or modules.
 
-pub mod archive;
 mod attempt;
 mod compiler;
 mod compiler_libraries;
