@@ -168,8 +168,8 @@ pub fn check_linked_crates(
     let releases: Vec<_> = libraries()
         .map(|(package, library)| (package, library.nvcc))
         .collect();
-    if let Some(error) =
-        mixed_majors(name, manifest, &releases).filter(|_| cargo_stderr.contains(GUARD))
+    if cargo_stderr.contains(GUARD)
+        && let Some(error) = mixed_majors(name, manifest, &releases)
     {
         return vec![error];
     }

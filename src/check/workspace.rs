@@ -69,12 +69,11 @@ pub fn build(env: &Env, arguments: &CargoArguments) -> Result<WorkspaceBuild, Fi
                 continue;
             }
         };
-        for build in cudarc_builds.iter().filter(|_| linked.contains(CRATE)) {
-            cudarcs.extend(
-                own_products
-                    .iter()
-                    .map(|product| describe(build, &report, product)),
-            );
+        if linked.contains(CRATE) {
+            for build in &cudarc_builds {
+                let products = own_products.iter();
+                cudarcs.extend(products.map(|product| describe(build, &report, product)));
+            }
         }
         if !compares_scripts {
             continue;
@@ -216,11 +215,10 @@ fn link_folders(run: &BuildScript) -> impl Iterator<Item = PathBuf> {
         .and_then(|build| build.parent());
     run.linked_paths.iter().filter_map(move |listed| {
         // An entry may start with its kind, as in `native=/lib`.
-        let (_kind, folder) = listed
-            .as_str()
-            .split_once('=')
-            .filter(|_| listed.is_relative())
-            .unwrap_or(("", listed.as_str()));
+        let folder = match listed.as_str().split_once('=') {
+            Some((_kind, folder)) if listed.is_relative() => folder,
+            _ => listed.as_str(),
+        };
         Some(Path::new(folder))
             .filter(|folder| profile.is_some_and(|profile| folder.starts_with(profile)))
             .map(Path::to_owned)

@@ -35,10 +35,10 @@ pub fn parse(text: &str) -> Result<Vec<Compile>> {
             }
             _ => {}
         }
-        let current = compiles
-            .last_mut()
-            .filter(|_| is_in_source)
-            .unwrap_or(&mut library);
+        let current = match compiles.last_mut() {
+            Some(compile) if is_in_source => compile,
+            _ => &mut library,
+        };
         match key {
             "directory" => current.directory = value.into(),
             "platform" => current.platform = value.into(),

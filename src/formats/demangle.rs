@@ -20,7 +20,10 @@ impl BoundedString {
 impl std::fmt::Write for BoundedString {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.0.push_str(text);
-        (!self.is_full()).then_some(()).ok_or(std::fmt::Error)
+        if self.is_full() {
+            return Err(std::fmt::Error);
+        }
+        Ok(())
     }
 }
 

@@ -100,8 +100,11 @@ impl Store {
                 members.insert(name, start as usize..end as usize);
             } else if let Some(target) = entry.link_name().context(DAMAGED)? {
                 // `docker save` writes a layer that occurs twice as a link to the first.
-                let folder = name.parent().filter(|_| kind.is_symlink());
-                let target = member_name(&folder.unwrap_or(Path::new("")).join(target));
+                let folder = match name.parent() {
+                    Some(folder) if kind.is_symlink() => folder,
+                    _ => Path::new(""),
+                };
+                let target = member_name(&folder.join(target));
                 links.push((name, target));
             }
         }

@@ -40,12 +40,12 @@ pub fn default(env: &Env, platform: &Platform) -> Option<PathBuf> {
         format!("{}-g++", platform.gnu_triple()),
         format!("{}-conda-linux-gnu-g++", platform.cpu_name()),
     ];
-    let unprefixed = ["g++", "c++", "clang++"]
-        .into_iter()
-        .filter(|_| !platform.is_cross());
-    unprefixed
-        .chain(prefixed.iter().map(String::as_str))
-        .find_map(|name| env.program(name))
+    let mut names = Vec::new();
+    if !platform.is_cross() {
+        names.extend(["g++", "c++", "clang++"]);
+    }
+    names.extend(prefixed.iter().map(String::as_str));
+    names.into_iter().find_map(|name| env.program(name))
 }
 
 /// The compilers installed beside the default, such as `g++-12`: gcc before clang, newest first.

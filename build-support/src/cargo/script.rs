@@ -48,7 +48,13 @@ impl Script {
             .map(|folder| env.cwd().join(folder));
         let variable = |name| Some(env.untracked(name)?.to_string_lossy().into_owned());
         // Outside a build script, `HOST` and `TARGET` mean other things to other tools.
-        let triple = |name| variable(name).filter(|_| out_dir.is_some());
+        let triple = |name| {
+            if out_dir.is_some() {
+                variable(name)
+            } else {
+                None
+            }
+        };
         let build_machine = triple("HOST").unwrap_or(Platform::native().build_machine);
         let features = variable("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
         let platform = Platform {

@@ -103,9 +103,10 @@ pub fn bind(process: &Process, file: FileId) -> Result<Bindings> {
             .missing
             .iter()
             .any(|missing| missing.needed_by == file && cudart::is_name(&missing.name));
-        let in_scope = loaded.scope.iter().copied().find(is_runtime);
-        bindings.runtime =
-            runtime_named_by_version.or(in_scope.filter(|_| !own_runtime_is_missing));
+        bindings.runtime = runtime_named_by_version;
+        if bindings.runtime.is_none() && !own_runtime_is_missing {
+            bindings.runtime = loaded.scope.iter().copied().find(is_runtime);
+        }
     }
     Ok(bindings)
 }

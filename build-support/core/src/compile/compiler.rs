@@ -79,10 +79,14 @@ impl<'a> Compiler<'a> {
         let (mut outputs, mut fallbacks) = (Vec::new(), Vec::new());
         let mut seen = BTreeSet::new();
         for (unit, compiled) in units.iter().zip(compiled?) {
-            fallbacks.extend(unit.fallback.as_deref().filter(|_| compiled.is_fallback));
+            if compiled.is_fallback {
+                fallbacks.extend(unit.fallback.as_deref());
+            }
             findings.add(compiled.warning);
             let (spills, rest) = register_spills(&unit.label, &compiled.description.messages);
-            findings.add(spills.filter(|_| !unit.is_draft));
+            if !unit.is_draft {
+                findings.add(spills);
+            }
             let messages = messages::once_each(&rest, &mut seen, self.job.log);
             findings.add(messages::compiler_warning(&unit.label, &messages));
             outputs.push(compiled.output);

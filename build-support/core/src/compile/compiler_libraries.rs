@@ -100,7 +100,10 @@ impl CompilerLibraries<'_> {
             })
         };
         let Some(shortfall) = self.shortfall(linked.as_ref(), &needed) else {
-            return file(linked.as_ref().filter(|_| !is_cxx)?, findings);
+            if is_cxx {
+                return None;
+            }
+            return file(linked.as_ref()?, findings);
         };
         // The compiler's shared copy serves where only the linker is behind. It cannot stand in for
         // `-lstdc++`, which other crates ask for too.
@@ -111,8 +114,8 @@ impl CompilerLibraries<'_> {
         if !is_cxx && is_loadable && self.shortfall(Some(&own), &needed).is_none() {
             return file(&own, findings);
         }
-        match of_compiler("a").filter(|_| !library.must_load_first) {
-            Some(archive) => {
+        match of_compiler("a") {
+            Some(archive) if !library.must_load_first => {
                 // A library such as libgcov has no other form.
                 if is_cxx || own.soname().is_some() {
                     findings.add([rules::linked_statically(
@@ -124,7 +127,7 @@ impl CompilerLibraries<'_> {
                 }
                 file(&archive, findings)
             }
-            None => {
+            _ => {
                 findings.add([rules::compiler_library_lacking(
                     library, compiler, &shortfall,
                 )]);

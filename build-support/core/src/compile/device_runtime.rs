@@ -13,10 +13,10 @@ pub fn find(env: &Env, selection: &Selection) -> Result<LinkedLibrary, Finding> 
     } = selection;
     // The device runtime should come from nvcc's toolkit. In a cross build that toolkit may have no
     // libraries for the target, so also look beside the target's runtime.
-    let runtime = selection.runtime().filter(|_| platform.is_cross());
-    let beside_runtime = &runtime
-        .map(|file| library_search::folders_beside(&file.path))
-        .unwrap_or_default();
+    let beside_runtime = &match selection.runtime() {
+        Some(runtime) if platform.is_cross() => library_search::folders_beside(&runtime.path),
+        _ => Vec::new(),
+    };
     let library = LibrarySearch {
         env,
         platform,

@@ -106,10 +106,8 @@ impl Rehearsal<'_> {
             findings.add(self.judge_undefined(undefined, abi, &host));
         }
         // With musl, rustc brings start files and libraries of its own, which no driver knows of.
-        if let Some(linker) = self
-            .linker
-            .as_ref()
-            .filter(|_| platform.target.contains("-gnu"))
+        if let Some(linker) = &self.linker
+            && platform.target.contains("-gnu")
         {
             let libraries = CompilerLibraries {
                 env: self.env,

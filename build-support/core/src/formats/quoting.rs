@@ -110,21 +110,18 @@ pub fn for_preprocessor(args: Vec<String>) -> Vec<String> {
 /// A path as an argument for nvcc, or an error if nvcc cannot take it. `what` is its role, as in
 /// "the source".
 pub fn path(what: &str, path: &Path) -> Result<String, Finding> {
-    match path.to_str().filter(|_| shell_safe(path)) {
-        Some(text) if text.starts_with('-') => Ok(format!("./{text}")),
-        Some(text) => Ok(text.to_owned()),
-        None => {
-            let reason = if path.to_str().is_some() {
-                "has `$`, a backtick, a backslash or a control character in its path, which nvcc would hand to a shell"
-            } else {
-                "has a path that is not UTF-8"
-            };
-            let message = format!("{what} {} {reason}", path.display());
-            Err(Finding::error(Code::InvalidSetting, message)
-                .about(path)
-                .help("rename or move it"))
+    let reason = match path.to_str() {
+        Some(_) if !shell_safe(path) => {
+            "has `$`, a backtick, a backslash or a control character in its path, which nvcc would hand to a shell"
         }
-    }
+        Some(text) if text.starts_with('-') => return Ok(format!("./{text}")),
+        Some(text) => return Ok(text.to_owned()),
+        None => "has a path that is not UTF-8",
+    };
+    let message = format!("{what} {} {reason}", path.display());
+    Err(Finding::error(Code::InvalidSetting, message)
+        .about(path)
+        .help("rename or move it"))
 }
 
 /// Like [`path`], for a program, whose path nvcc puts between double quotes with none escaped.

@@ -135,14 +135,14 @@ fn add_programs(layout: &mut Layout, env: &Env, selection: &Selection, root: &Pa
         && !toolkit.root.starts_with("/nix")
         && quoting::safe_program(root);
     let compiler = &selection.host_compiler.path;
-    let wrapper = match in_toolkit("bin/nvcc").filter(|_| can_relocate) {
-        Some(nvcc) => {
+    let wrapper = match in_toolkit("bin/nvcc") {
+        Some(nvcc) if can_relocate => {
             layout.link(RELOCATED_NVCC, nvcc);
             let profile = scripts::profile(layout.has("include/cccl"));
             layout.add("bin/nvcc.profile", Entry::Text(profile));
             scripts::nvcc(&root.join(RELOCATED_NVCC), compiler, None)
         }
-        None => scripts::nvcc(&toolkit.nvcc, compiler, Some(&root.join("include"))),
+        _ => scripts::nvcc(&toolkit.nvcc, compiler, Some(&root.join("include"))),
     };
     layout.add("bin/nvcc", Entry::Script(wrapper));
 

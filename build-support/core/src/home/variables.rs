@@ -135,7 +135,8 @@ impl Home<'_> {
         let requested = selection.settings.requested.as_ref();
         let is_named = requested.is_some_and(|requested| !requested.list.targets.is_empty());
         let runtime = selection.runtime().and_then(|runtime| runtime.release);
-        let limit = runtime.filter(|_| !is_named && selection.fleet.gpus.is_empty());
+        let is_default = !is_named && selection.fleet.gpus.is_empty();
+        let limit = if is_default { runtime } else { None };
         torch_list(&selection.targets, limit)
     }
 }

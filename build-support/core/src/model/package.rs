@@ -22,12 +22,11 @@ impl Package {
 
     /// A path as compilers are given it: relative to the package if it is inside, as in `cuda/nms.cu`.
     pub fn relative(&self, path: &Path) -> PathBuf {
-        let inside = path
-            .strip_prefix(&self.folder)
-            .ok()
-            .filter(|_| !path.starts_with(&self.out_dir));
-        let parts = inside
-            .unwrap_or(path)
+        let shortened = match path.strip_prefix(&self.folder) {
+            Ok(inside) if !path.starts_with(&self.out_dir) => inside,
+            _ => path,
+        };
+        let parts = shortened
             .components()
             .filter(|component| *component != std::path::Component::CurDir);
         let path: PathBuf = parts.collect();

@@ -245,13 +245,13 @@ pub fn choose(
     let grades = eligible.iter().map(|candidate| candidate.assess(needs).0);
     let (grade, index) = grades.zip(0..).min().unwrap_or((Grade::Unusable, 0));
 
-    let fetch = match permission.filter(|_| !is_explicit && grade > Grade::Works) {
-        None => Fetch::No,
-        Some(permission) => permission
+    let fetch = match permission {
+        Some(permission) if !is_explicit && grade > Grade::Works => permission
             .exact()
             .or_else(|| needs.best_to_fetch(permission.major))
             .filter(|&release| needs.admits(release))
             .map_or(Fetch::NothingFits, Fetch::Release),
+        _ => Fetch::No,
     };
     Decision {
         best: (grade < Grade::Unusable).then_some(index),

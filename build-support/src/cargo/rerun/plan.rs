@@ -261,7 +261,10 @@ impl RerunPlanner<'_> {
 
     /// Watches each link that leads to a tool, as in `/usr/local/cuda` -> `/etc/alternatives/cuda`.
     fn watch_symlinks_to_tool(&mut self, path: &Path, depth: usize) {
-        for link in path.ancestors().filter(|_| depth < MAX_SYMLINK_DEPTH) {
+        if depth >= MAX_SYMLINK_DEPTH {
+            return;
+        }
+        for link in path.ancestors() {
             if !self.is_first_visit(Visit::LinkToTool, link) {
                 break;
             }

@@ -99,9 +99,10 @@ impl<'a> Queue<'a> {
 
     /// Starts the next task, if one of the `slots` is free and it fits in `free_memory` bytes.
     pub fn start_next(&mut self, slots: usize, free_memory: u64) -> Option<(Running, Task<'a>)> {
-        let index = self
-            .next(free_memory)
-            .filter(|_| self.running.len() < slots)?;
+        if self.running.len() >= slots {
+            return None;
+        }
+        let index = self.next(free_memory)?;
         let (job, task) = self.waiting.remove(index);
         self.jobs[job].has_started = true;
         let running = Running {
