@@ -15,6 +15,8 @@ use crate::system::{Env, files};
 /// The names under which an interpreter is looked for, in order.
 pub const INTERPRETERS: [&str; 2] = ["python", "python3"];
 
+const SITE_NAMES: [&str; 2] = ["site-packages", "dist-packages"];
+
 #[derive(Clone, Debug)]
 pub struct PythonEnvironment {
     /// Its symlinks are unresolved, since they lead out of a virtual environment.
@@ -94,14 +96,10 @@ impl PythonEnvironment {
     /// Adds the package folders below `prefix`, such as `lib/python3.12/site-packages`. A folder
     /// with no minor version, like Debian's `lib/python3`, serves every version.
     fn add_prefix(&mut self, root: &Root, prefix: &Path) {
-        for lib in ["lib", "lib64"] {
-            for folder in root.list(&prefix.join(lib)).unwrap_or_default() {
-                let version = version_in(files::name(&folder));
-                let fits = self.version.is_none() || version.is_none() || version == self.version;
-                if is_interpreter(&folder) && fits {
-                    self.add_site(root, &folder.join("site-packages"));
-                    self.add_site(root, &folder.join("dist-packages"));
-                }
+        for site in sites_below(root, prefix) {
+            let version = site.parent().map(files::name).and_then(version_in);
+            if self.version.is_none() || version.is_none() || version == self.version {
+                self.add_site(root, &site);
             }
         }
     }
@@ -161,9 +159,33 @@ pub fn is_environment(root: &Root, prefix: &Path) -> bool {
     root.exists(&prefix.join("pyvenv.cfg")) || root.exists(&prefix.join("conda-meta"))
 }
 
+/// The package folders below `prefix`, of every version of Python. One with two paths, as where `lib64`
+/// is a link to `lib`, is listed once.
+pub fn sites_below(root: &Root, prefix: &Path) -> Vec<PathBuf> {
+    let mut parents = Vec::new();
+    for lib in ["lib", "lib64"] {
+        parents.append(&mut root.list(&prefix.join(lib)).unwrap_or_default());
+    }
+    parents.retain(|folder| is_interpreter(folder));
+    // On Windows the folder has no version in its path.
+    parents.push(prefix.join("Lib"));
+    let (mut sites, mut real_paths) = (Vec::new(), Vec::new());
+    for parent in parents {
+        for site in SITE_NAMES.map(|name| parent.join(name)) {
+            if let Ok(real) = root.resolve(&site)
+                && !real_paths.contains(&real)
+            {
+                real_paths.push(real);
+                sites.push(site);
+            }
+        }
+    }
+    sites
+}
+
 /// Whether `folder` is one that installers put packages in.
 pub fn is_site(folder: &Path) -> bool {
-    matches!(files::name(folder), "site-packages" | "dist-packages")
+    SITE_NAMES.contains(&files::name(folder))
 }
 
 /// The `site-packages` or `dist-packages` that `file` is installed in, if any.

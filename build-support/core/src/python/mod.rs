@@ -12,7 +12,7 @@ mod wheels;
 
 pub use environment::{
     INTERPRETERS, PythonEnvironment, interpreter_in, is_environment, is_interpreter, is_site,
-    prefix_of, site_of,
+    prefix_of, site_of, sites_below,
 };
 pub use host::{Host, HostFacts, HostRuntime, locate, shared_runtime};
 pub use torch::Torch;

@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::library;
 use crate::formats::flags::words;
+use crate::loader::Root;
 use crate::model::libraries::{self, DRIVER, base_name};
 use crate::model::{Library, LibraryOrigin, NoLibrary, Platform, Toolkit};
+use crate::python;
 use crate::system::{Env, files};
 use crate::toolkit::fetched_libraries;
 
@@ -133,15 +135,9 @@ impl LibrarySearch<'_> {
                 .map(|setting| env.path(&setting.value))
             {
                 let mut folders = vec![prefix.join("lib"), prefix.join("Library/lib")];
-                let sites = [
-                    "lib/python3*/site-packages/nvidia",
-                    "Lib/site-packages/nvidia",
-                ];
-                folders.extend(
-                    files::glob_all(&prefix, &sites)
-                        .iter()
-                        .flat_map(|site| wheel_library_folders(site)),
-                );
+                for site in python::sites_below(&Root::of_machine(env), &prefix) {
+                    folders.extend(wheel_library_folders(&site.join("nvidia")));
+                }
                 places.extend(with_origin(folders, LibraryOrigin::Environment(variable)));
             }
         }

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::loader::Root;
 use crate::model::{NoProgram, Setting, ToolkitOrigin};
-use crate::settings;
 use crate::system::{Env, Watch, files};
+use crate::{python, settings};
 
 const NVCC: &str = if cfg!(windows) { "nvcc.exe" } else { "nvcc" };
 
@@ -29,9 +30,6 @@ const SYSTEM_TOOLKIT_PATTERNS: [&str; 8] = [
     "opt/nvidia/hpc_sdk/Linux_*/*/cuda/*",
     "Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*",
 ];
-
-/// Where a Python environment keeps its packages.
-const SITE_PACKAGES: [&str; 2] = ["lib/python3*/*-packages", "Lib/site-packages"];
 
 /// An nvcc that has yet to be examined.
 #[derive(Clone, Debug)]
@@ -84,15 +82,11 @@ pub fn in_prefix(env: &Env, prefix: &Path) -> Vec<PathBuf> {
     }
     let mut found = in_bin.to_vec();
     found.retain(|nvcc| nvcc.is_file());
-    for site in site_packages(prefix) {
+    for site in python::sites_below(&Root::of_machine(env), prefix) {
         found.extend(in_wheels(&site));
     }
     found.extend(in_wheels(prefix));
     found
-}
-
-fn site_packages(prefix: &Path) -> Vec<PathBuf> {
-    files::glob_all(prefix, &SITE_PACKAGES)
 }
 
 fn in_wheels(site_packages: &Path) -> Vec<PathBuf> {
@@ -132,12 +126,15 @@ impl Guesses {
                 );
             }
         }
-        let python = env.program("python").or_else(|| env.program("python3"));
+        let python = python::INTERPRETERS
+            .iter()
+            .find_map(|name| env.program(name));
         let prefix = python.and_then(|python| Some(python.parent()?.parent()?.to_owned()));
         let user_prefix = env.home().map(|home| home.join(".local"));
         let mut sites = env.folders("PYTHONPATH");
-        for prefix in [prefix, user_prefix, Some(env.system("usr/local"))] {
-            sites.extend(prefix.as_deref().map_or(Vec::new(), site_packages));
+        let prefixes = [prefix, user_prefix, Some(env.system("usr/local"))];
+        for prefix in prefixes.iter().flatten() {
+            sites.extend(python::sites_below(&Root::of_machine(env), prefix));
         }
         let wheels = sites.iter().flat_map(|site| in_wheels(site)).collect();
         guesses.add(wheels, ToolkitOrigin::PythonPackages);
