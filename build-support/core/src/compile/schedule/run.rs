@@ -128,33 +128,6 @@ fn wait_for_free_tokens(slots: &mut HeldSlots, events: &Receiver<Event>, wanted:
     }
 }
 
-#[cfg(all(test, unix))]
-mod tests {
-    use super::super::queue::tests::job;
-    use super::*;
-
-    #[test]
-    fn a_panic_ends_the_other_compilers() {
-        let (running, ended) = (&std::sync::Barrier::new(2), &std::sync::OnceLock::new());
-        let jobs = [0, 1].map(|index| {
-            let (estimate, mut task) = job("", 1.0);
-            task.work = Box::new(move |group| {
-                let forever = || group.spawn(std::process::Command::new("sleep").arg("100"));
-                let child = (index == 0).then(forever);
-                running.wait();
-                let status = child.expect("a bug in job 1").unwrap().wait().unwrap();
-                ended.set(status).unwrap();
-                Ok(Vec::new())
-            });
-            (estimate, task)
-        });
-        let env = Env::new([], ".".into());
-        let run = AssertUnwindSafe(|| run(&env, &JobSlots::Fixed(2), jobs.into(), None));
-        assert!(panic::catch_unwind(run).is_err());
-        assert!(!ended.get().unwrap().success());
-    }
-}
-
 /// How many compilers a caller lets run at once.
 #[derive(Clone, Debug)]
 pub enum JobSlots {
@@ -294,7 +267,6 @@ fn line(queue: &Queue, elapsed: Duration) -> String {
 
 #[cfg(test)]
 mod tests {
-
     use super::super::queue::tests::job;
     use super::*;
 
@@ -308,5 +280,27 @@ mod tests {
         queue.start_next(1, 0);
         assert!(after(&queue, 30).ends_with("1/2 files, about 10 s left: b.cu"));
         assert!(after(&queue, 900).contains("about 5 min left"));
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_panic_ends_the_other_compilers() {
+        let (running, ended) = (&std::sync::Barrier::new(2), &std::sync::OnceLock::new());
+        let jobs = [0, 1].map(|index| {
+            let (estimate, mut task) = job("", 1.0);
+            task.work = Box::new(move |group| {
+                let forever = || group.spawn(std::process::Command::new("sleep").arg("100"));
+                let child = (index == 0).then(forever);
+                running.wait();
+                let status = child.expect("a bug in job 1").unwrap().wait().unwrap();
+                ended.set(status).unwrap();
+                Ok(Vec::new())
+            });
+            (estimate, task)
+        });
+        let env = Env::new([], ".".into());
+        let run = AssertUnwindSafe(|| run(&env, &JobSlots::Fixed(2), jobs.into(), None));
+        assert!(panic::catch_unwind(run).is_err());
+        assert!(!ended.get().unwrap().success());
     }
 }
