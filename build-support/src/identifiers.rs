@@ -1,9 +1,8 @@
 //! Rust identifiers: checking those that a script gives, and making them from the names of files and kernels.
 
-use std::collections::BTreeMap;
-
 use cudalock_core::compile::Kernel;
 use cudalock_core::formats::kernel_names;
+use cudalock_core::model::order;
 
 /// The words that no edition lets an identifier be.
 const KEYWORDS: &str = "_ Self abstract as async await become box break const continue crate do dyn else enum \
@@ -60,7 +59,7 @@ pub fn of_kernels(kernels: &[Kernel]) -> Vec<String> {
     let name = |kernel: &Kernel| of_cpp_name(&kernel_names::name(&kernel.symbol));
     let mut names = Vec::from_iter(kernels.iter().map(name));
     for longer_name in longer_names {
-        let mut uses = BTreeMap::from([("MODULE".to_owned(), 1), ("_".to_owned(), 1)]);
+        let mut uses = order::map_of([("MODULE".to_owned(), 1_usize), ("_".to_owned(), 1)]);
         for name in &names {
             *uses.entry(name.clone()).or_default() += 1;
         }

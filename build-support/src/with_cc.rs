@@ -1,6 +1,5 @@
 //! Support for a project that keeps its own `cc::Build`: configuring it, and verifying its objects.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -10,7 +9,7 @@ use cudalock_core::compile::{HeldCode, device_runtime, toolkit_flags};
 use cudalock_core::formats::entry::digest;
 use cudalock_core::formats::symbols::LinkSymbols;
 use cudalock_core::formats::{made_by, quoting};
-use cudalock_core::model::{Code, Finding, Findings, Package, Release, Remedy, Step, Stop, text};
+use cudalock_core::model::{Code, Finding, Findings, Package, Remedy, Step, Stop, order, text};
 use cudalock_core::rules::objects::built_by_other_release;
 use cudalock_core::system::{Env, Watch, files};
 
@@ -132,7 +131,7 @@ impl Config {
         let mut held = HeldCode::default();
         let read = |path: &PathBuf| {
             let (object, bytes) = findings.ok_or_record(read_object(env, &package, path))?;
-            let releases: BTreeSet<Release> = made_by::cubins_in(&bytes).collect();
+            let releases = order::set_of(made_by::cubins_in(&bytes));
             held.add(&bytes);
             findings.add(releases.iter().filter_map(|release| {
                 built_by_other_release(&object.source, *release, &self.selection.toolkit)

@@ -8,6 +8,7 @@ use std::process::Stdio;
 use cudalock_core::install::{Progress, libraries};
 use cudalock_core::model::Release;
 use cudalock_core::system::{Env, files};
+use cudalock_core::toolkit::fetched_libraries;
 use cudalock_test_support::{Outcome, Sandbox, real, stand_in, write};
 
 use crate::cudalock;
@@ -326,7 +327,7 @@ fn nvidias_own_wheels_are_those_of_the_release() {
     for (release, wheel) in [("12.0", "nvidia_nvtx_cu12"), ("13.0", "nvidia_nvtx")] {
         let parsed = Release::parse(release).unwrap();
         let folders = libraries::ensure(env, parsed, &["nvtx"], Progress::Shown).unwrap();
-        assert_eq!(libraries::fetched(env, parsed), folders);
+        assert_eq!(fetched_libraries::fetched(env, parsed), folders);
         real::only(&folders[0], &format!("{wheel}-{release}.*.dist-info"));
     }
     let source = "#include <nvtx3/nvToolsExt.h>\nvoid mark() { nvtxMarkA(\"here\"); }\n";

@@ -8,7 +8,7 @@ use crate::formats::command_line;
 use crate::formats::nvcc::defined_number;
 use crate::model::{
     Code, CompilerFamily, Cpu, Finding, Findings, HostCompiler, HostCompilerFault, Invocation,
-    NoProgram, Platform, Remedy, Setting, Step, Toolkit, text,
+    NoProgram, Platform, Remedy, Setting, Step, Toolkit, order, text,
 };
 use crate::options::{Context, Settings};
 use crate::settings;
@@ -72,7 +72,7 @@ pub fn alternatives(env: &Env, platform: &Platform) -> Vec<PathBuf> {
             .iter()
             .flat_map(|folder| files::glob(folder, &pattern))
             .collect();
-        matches.sort_by_key(|path| {
+        order::sort_by_key(&mut matches, &|path| {
             let version = files::name(path)
                 .rsplit(['-', '+'])
                 .next()
@@ -443,7 +443,6 @@ fn origin_note(setting: &Setting) -> String {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
     use crate::testing::toolkit;
 

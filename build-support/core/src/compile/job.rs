@@ -151,7 +151,6 @@ impl Mode {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

@@ -1,14 +1,12 @@
 //! PTX, cubins and fatbins, which a program hands to the driver itself.
 
-use std::collections::BTreeSet;
-
 use super::compiler::Compiler;
 use super::module_kernels::{KernelReader, KernelsLeftOut, Module, ModuleFile, ptx_for_lowest};
 use super::plan::Planner;
 use super::scratch::Scratch;
 use super::{HeldCode, Job, OutputKind};
 use crate::formats::kernel_names;
-use crate::model::{Arch, Code, Finding, Findings, Stop, Targets};
+use crate::model::{Arch, Code, Finding, Findings, Stop, Targets, order};
 
 /// The module of each source, in their order.
 pub fn modules(job: &Job, kind: OutputKind, findings: &mut Findings) -> Result<Vec<Module>, Stop> {
@@ -112,7 +110,7 @@ fn report_narrowed(
         );
         // Symbols in an anonymous namespace can differ between targets, and names do not.
         let name_of = |symbol: &String| kernel_names::with_parameters(symbol);
-        let held = BTreeSet::from_iter(module.kernels.iter().map(|kernel| name_of(&kernel.symbol)));
+        let held = order::set_of(module.kernels.iter().map(|kernel| name_of(&kernel.symbol)));
         for (target, symbols) in targets.virtuals().into_iter().skip(1).zip(&mut found) {
             let source = source.label(source.path.display());
             let names = symbols.map(|symbols| {

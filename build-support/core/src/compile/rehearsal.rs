@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::compiler_libraries::CompilerLibraries;
 use super::linker::Provider;
-use super::verify::{ObjectSymbols, defines, device_sizes, duplicates_between};
+use super::verify::{ObjectSymbols, all_defined, defines, device_sizes, duplicates_between};
 use crate::formats::link::LTO_MARK;
 use crate::model::link::{CompilerFile, CompilerLibrary, CxxName};
-use crate::model::{Abi, Finding, Findings, Level, LinkedLibrary};
+use crate::model::{Abi, Finding, Findings, Level, LinkedLibrary, order};
 use crate::rules::link::{self as rules, Undefined};
 use crate::selection::Selection;
 use crate::system::{Env, files};
@@ -72,12 +72,11 @@ impl Rehearsal<'_> {
         self.compare_with_earlier(findings);
 
         let objects = &self.library.objects;
-        let defined =
-            BTreeSet::from_iter(objects.iter().flat_map(|object| &object.symbols.defined));
+        let defined = all_defined(objects);
         let mut of_compiler: BTreeMap<&CompilerLibrary, Vec<&str>> = BTreeMap::new();
         let (mut seen, mut undefined) = (BTreeSet::new(), Vec::new());
         for ObjectSymbols { source, symbols } in objects {
-            for symbol in &symbols.needed {
+            for symbol in symbols.needed.iter().map(String::as_str) {
                 if defined.contains(symbol) || !seen.insert(symbol) {
                     continue;
                 }
@@ -170,7 +169,7 @@ impl Rehearsal<'_> {
         let of_tools = of_tools.iter().filter_map(|path| Provider::open(path, abi));
         for provider in of_tools.chain(host.iter().cloned()) {
             let names = Vec::from_iter(undefined.iter().map(|needed| needed.symbol));
-            let lacking = BTreeSet::from_iter(provider.lacks(&names, None));
+            let lacking = order::set_of(provider.lacks(&names, None));
             undefined.retain(|needed| lacking.contains(needed.symbol));
         }
         let mut own_scopes = BTreeSet::new();

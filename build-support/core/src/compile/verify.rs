@@ -8,7 +8,7 @@ use crate::formats::link::LTO_MARK;
 use crate::formats::symbols::LinkSymbols;
 use crate::model::driver_symbols::is_driver_function;
 use crate::model::libraries::{self, RUNTIME};
-use crate::model::{Finding, LinkedLibrary, symbols};
+use crate::model::{Finding, LinkedLibrary, order, symbols};
 use crate::rules::Subject;
 use crate::rules::driver::driver_lacks_imports;
 use crate::rules::link::{Duplicate, code_too_large, lto_not_judged};
@@ -34,6 +34,12 @@ pub(super) fn defines(objects: &[ObjectSymbols], symbol: &str) -> bool {
         .any(|object| object.symbols.defined.contains(symbol))
 }
 
+/// The symbols that any of `objects` defines.
+pub(super) fn all_defined(objects: &[ObjectSymbols]) -> BTreeSet<&str> {
+    let symbols = objects.iter().flat_map(|object| &object.symbols.defined);
+    order::set_of(symbols.map(String::as_str))
+}
+
 /// The driver's functions that the objects need, and that none of them defines.
 pub(super) fn driver_imports(objects: &[ObjectSymbols]) -> Vec<&str> {
     let needed = objects.iter().flat_map(|object| &object.symbols.needed);
@@ -48,10 +54,7 @@ pub fn verify(
     libraries: &[LinkedLibrary],
     objects: &[ObjectSymbols],
 ) -> Vec<Finding> {
-    let defined: BTreeSet<&String> = objects
-        .iter()
-        .flat_map(|object| &object.symbols.defined)
-        .collect();
+    let defined = all_defined(objects);
     let (mut findings, mut needed) = (Vec::new(), Needed::new());
     for ObjectSymbols { source, symbols } in objects {
         let machine_mismatch = selection
@@ -70,7 +73,7 @@ pub fn verify(
         let undefined = symbols
             .needed
             .iter()
-            .filter(|name| !defined.contains(name))
+            .filter(|name| !defined.contains(name.as_str()))
             .map(String::as_str);
         findings.extend(missing_device_link(source, undefined.clone()));
         for name in undefined {
@@ -149,7 +152,7 @@ fn repeated<'a>(
         Some(Duplicate { symbol, sources })
     }));
     // A launcher's plain name tells the reader more than a kernel's stub.
-    found.sort_by_key(|duplicate| duplicate.symbol.starts_with('_'));
+    order::sort_by_key(&mut found, &|duplicate| duplicate.symbol.starts_with('_'));
     found
 }
 
@@ -164,7 +167,7 @@ pub fn duplicates_between<'a>(
     earlier: &'a [ObjectSymbols],
     later: &'a [ObjectSymbols],
 ) -> Vec<Duplicate<'a>> {
-    let seen = BTreeMap::from_iter(definitions(earlier));
+    let seen = order::map_of(definitions(earlier));
     repeated(later, |symbol, _| seen.get(symbol).copied())
 }
 

@@ -162,7 +162,6 @@ fn positions(list: &str, count: usize, uuids: &str) -> Option<Vec<usize>> {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

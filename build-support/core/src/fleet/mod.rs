@@ -40,7 +40,6 @@ pub fn choose(
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
     use crate::testing::gpus;
 

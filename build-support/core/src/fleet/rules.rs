@@ -200,7 +200,6 @@ pub fn no_target_left() -> Finding {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
     use crate::model::SearchStep;
     use crate::testing::{fleet, labels, targets};

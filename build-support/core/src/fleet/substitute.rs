@@ -197,7 +197,6 @@ fn removal_hint(Substitute { path, step, .. }: &Substitute) -> Remedy {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
     use crate::model::cards;
     use crate::testing::labels;

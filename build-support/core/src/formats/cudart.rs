@@ -5,7 +5,7 @@
 //! function that stores the release through its argument, and the constant is there to read.
 
 use super::{elf, find, find_all, u32_at};
-use crate::model::{Cpu, Release, libraries};
+use crate::model::{Cpu, Release, libraries, order};
 
 /// One of the error messages that every runtime holds.
 const MESSAGE: &[u8] = b"CUDA driver version is insufficient for CUDA runtime version";
@@ -69,7 +69,7 @@ pub fn all_contained(file: &[u8]) -> Vec<Release> {
     if is_arm {
         return Vec::from_iter(unique_release(stores));
     }
-    stores.sort();
+    order::sort(&mut stores);
     let repeated = stores.windows(2).filter(|pair| pair[0] == pair[1]);
     let mut releases: Vec<Release> = repeated
         .filter_map(|pair| Release::from_number(pair[0]))

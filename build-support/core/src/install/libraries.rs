@@ -15,8 +15,6 @@ use crate::system::{Env, files};
 use crate::toolkit::fetched;
 use crate::toolkit::fetched_libraries::{self, FORMAT, MARKER};
 
-pub use fetched_libraries::fetched;
-
 /// The packages that a `--with` list stands for, each once. The runtime and the driver are accepted
 /// and stand for none.
 pub fn parse_names(list: &str) -> Result<Vec<&'static str>, Finding> {

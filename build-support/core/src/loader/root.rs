@@ -9,6 +9,7 @@ use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use crate::model::order;
 use crate::system::{Env, files};
 use memmap2::Mmap;
 
@@ -189,7 +190,7 @@ impl Root {
         let entries = fs::read_dir(self.on_disk(folder)?)?;
         let paths = entries.map(|entry| Ok(folder.join(entry?.file_name())));
         let mut paths: Vec<PathBuf> = paths.collect::<io::Result<_>>()?;
-        paths.sort();
+        order::sort(&mut paths);
         Ok(paths)
     }
 }

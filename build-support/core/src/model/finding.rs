@@ -415,7 +415,6 @@ impl Findings {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

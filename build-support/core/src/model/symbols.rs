@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::Release;
 use super::libraries::{self, DRIVER, RUNTIME};
+use super::{Release, order};
 
 /// What a device link defines for each object that has relocatable device code.
 pub const DEVICE_LINK_PREFIX: &str = "__cudaRegisterLinkedBinary";
@@ -17,11 +17,9 @@ pub(super) struct Table(BTreeMap<&'static str, &'static str>);
 
 impl Table {
     pub(super) fn read(text: &'static str) -> Self {
-        Self(
-            text.lines()
-                .filter_map(|line| line.split_once(' '))
-                .collect(),
-        )
+        Self(order::map_of(
+            text.lines().filter_map(|line| line.split_once(' ')),
+        ))
     }
 
     pub(super) fn first_words(&self) -> impl Iterator<Item = &'static str> {

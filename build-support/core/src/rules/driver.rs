@@ -257,7 +257,6 @@ pub fn driver_lacks_imports(subject: Subject, imports: &[&str], fleet: &Fleet) -
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
     use crate::testing::{fleet, labels, release, targets};
 

@@ -175,7 +175,6 @@ pub fn draft_build<'a>(
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
     use crate::model::Cpu;
     use crate::testing::labels;

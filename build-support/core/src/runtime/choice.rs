@@ -260,7 +260,6 @@ fn shared_runtime_of_host(
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

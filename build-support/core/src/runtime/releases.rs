@@ -126,7 +126,6 @@ pub fn multiple_runtimes(sharing: Sharing, uses: &[RuntimeUse]) -> Vec<Finding> 
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
     use crate::testing::labels;
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::install::{self, Progress, on_demand};
-use crate::model::{Candidate, Code, Finding, Findings, Setting, Toolkit, ToolkitOrigin};
+use crate::model::{Candidate, Code, Finding, Findings, Setting, Toolkit, ToolkitOrigin, order};
 use crate::options::{Context, Purpose};
 use crate::system::files;
 use crate::toolkit::choice::{Fetch, InstallPermission, Needs, ProbedNvcc, choose, verdicts};
@@ -128,7 +128,9 @@ impl ToolkitSearch<'_> {
             self.permission
                 .is_none_or(|permission| permission.covers(*release))
         });
-        fetched_toolkits.sort_by_key(|(release, _)| self.needs.rank(*release));
+        order::sort_by_key(&mut fetched_toolkits, &|(release, _)| {
+            self.needs.rank(*release)
+        });
         guesses.add(
             fetched_toolkits.into_iter().map(|(_, nvcc)| nvcc).collect(),
             ToolkitOrigin::Fetched,

@@ -219,7 +219,6 @@ pub fn map(path: &Path) -> io::Result<Mmap> {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

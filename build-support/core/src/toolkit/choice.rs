@@ -276,7 +276,6 @@ pub fn verdicts(candidates: &[ProbedNvcc], needs: &Needs, best: Option<usize>) -
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
     use crate::model::Part;
     use crate::testing::{release, toolkit};

@@ -9,7 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use cudalock_core::model::{Finding, text};
+use cudalock_core::model::{Finding, order, text};
 use cudalock_core::rules::reruns::{dated_in_the_future, written_on_every_run};
 use cudalock_core::system::files;
 
@@ -53,7 +53,7 @@ impl Rewrites {
         let Some(started) = self.started else {
             return Vec::new();
         };
-        let before: BTreeSet<String> = self.written_before.lines().map(str::to_owned).collect();
+        let before = order::set_of(self.written_before.lines().map(str::to_owned));
         let future = SystemTime::now() + CLOCK_TOLERANCE;
         let (mut rewritten, mut postdated) = (BTreeSet::new(), BTreeSet::new());
         let mut pending: Vec<PathBuf> = watched.iter().map(PathBuf::from).collect();

@@ -8,7 +8,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use crate::formats::{string_at, u16_at, u32_at, u64_at};
-use crate::model::Cpu;
+use crate::model::{Cpu, order};
 
 const SYMBOL_SIZE: usize = 24;
 const RELOCATION_SIZE: usize = 24;
@@ -241,7 +241,7 @@ impl<'a> DynamicSymbols<'a> {
             Some((u16_at(table, at + 6)? & !HIDDEN, need))
         };
         let all = record_offsets(table, 0, 12).flat_map(of_library);
-        all.take(MAX_VERSIONS).filter_map(need).collect()
+        order::map_of(all.take(MAX_VERSIONS).filter_map(need))
     }
 
     /// What the file's relocations need from other files, in the order of its symbol table.
