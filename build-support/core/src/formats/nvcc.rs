@@ -126,7 +126,7 @@ mod tests {
             programs: Vec::new(),
             includes: vec!["/my cuda/include".into(), "/c".into()],
             libraries: vec!["/s".into(), "/l".into()],
-            flags: "-DA=1".into(),
+            flags: "-DA".into(),
         };
         assert_eq!(folders(dryrun), expected);
     }
