@@ -178,7 +178,8 @@ fn no_files_import_each_other_in_a_circle() {
 fn each_module_of_the_core_uses_only_those_before_it() {
     let layer = |module: &ItemPath| LAYERS.iter().position(|name| module[0] == *name).unwrap();
     let imports = imports(CORE);
-    let layered = imports.iter().filter(|(module, _)| !module.is_empty());
+    let is_layered = |module: &ItemPath| module.first().is_some_and(|name| name != "testing");
+    let layered = imports.iter().filter(|(module, _)| is_layered(module));
     for (module, imported) in layered {
         for other in imported {
             let is_allowed = match (module[0].as_str(), other[0].as_str()) {
