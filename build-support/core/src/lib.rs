@@ -9,16 +9,23 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`model`] | Releases, targets, drivers, origins, findings, and the table of CUDA's libraries |
+//! | [`model`] | The vocabulary: releases, targets, drivers, findings, remedies, and the catalogue of NVIDIA's libraries |
 //! | [`settings`] | Every variable, with its type |
-//! | [`formats`] | Bytes or text in, facts out |
-//! | [`probe`] | Looks at this machine |
-//! | [`python`] | Reads Python environments, and simulates the start-up of a host |
-//! | [`rules`] | Facts in, findings out, with no I/O |
-//! | [`select`] | Settings and candidates in, a choice out, with no I/O |
-//! | [`compile`] | Plans, runs nvcc, caches and verifies |
-//! | [`install`] | Fetches a toolkit |
-//! | [`resolve`] | Probes, selects, fetches and judges, in the order that a build needs |
+//! | [`formats`] | Bytes or text in, facts out; nvcc's command line |
+//! | [`system`] | The environment, files, processes and locks |
+//! | [`loader`] | A model of glibc's loader, and where Windows looks for DLLs |
+//! | [`python`] | Python environments, torch and the host |
+//! | [`rules`] | Facts in, findings out, for what several subjects or the gate share. No I/O. |
+//! | [`fleet`] | Detects GPUs and the driver, chooses targets, and judges both |
+//! | [`toolkit`] | Finds, chooses and judges toolkits |
+//! | [`options`] | What a build asks for, merged with the variables |
+//! | [`host_compiler`] | Finds, chooses and judges the C++ compiler |
+//! | [`install`] | Fetches toolkits and libraries |
+//! | [`runtime`] | Finds, chooses and judges the runtime and NVIDIA's other libraries |
+//! | [`selection`] | Leads the modules above to every choice that comes before a compile |
+//! | [`home`] | Assembles a CUDA home for other build tools |
+//! | [`cache`] | Stores results by their inputs |
+//! | [`compile`] | Plans, schedules, runs and verifies compiles |
 
 pub mod cache;
 pub mod compile;

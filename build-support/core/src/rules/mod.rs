@@ -1,4 +1,5 @@
-//! The checks: facts in, findings out. It uses only the model, and does no I/O.
+//! The checks that several subjects or the gate share: facts in, findings out, with no I/O. A check of one
+//! subject alone is in that subject's module.
 //!
 //! A rule that the build and the gate share reaches the same verdict for both. Its [`Subject`]
 //! selects only the wording and the remedies, since the author of a build and the user of a binary
