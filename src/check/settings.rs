@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cudalock_core::model::{Code, Driver, Finding, Gpu, Origin, Setting, text};
-use cudalock_core::probe::Env;
+use cudalock_core::system::Env;
 use cudalock_core::{python, settings};
 use toml::Table;
 
@@ -75,7 +75,7 @@ pub fn request(env: &Env) -> Result<Request, Finding> {
     combine(env, manifest::nearest(env.cwd()), SettingsLayer::default())
 }
 
-pub(super) fn request_with(env: &Env, arguments: &CheckArguments) -> Result<Request, Finding> {
+pub fn request_with(env: &Env, arguments: &CheckArguments) -> Result<Request, Finding> {
     let manifest = arguments.cargo.manifest(env);
     combine(env, manifest, layer_from_options(arguments))
 }

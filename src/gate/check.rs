@@ -4,17 +4,17 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use cudalock_core::loader::Root;
 use cudalock_core::model::{Finding, Fleet, Level};
-use cudalock_core::probe::Env;
-use cudalock_core::probe::loader::Root;
 use cudalock_core::python::Host;
+use cudalock_core::system::Env;
 
 use super::facts::{Condition, Fact};
 use super::inputs::{InputFiles, environment};
 use super::load::{Gate, Survey, load_all};
 use super::request::{CheckOutcome, Environment, PackageOutcome, Request, Verdict, cannot_check};
 use super::rules::{Faults, opened};
-use crate::fault::Fault;
+use crate::packages::fault::Fault;
 use crate::packages::{
     Diagnosis, Inventory, PackageFacts, PackageId, Situation, Source, is_library_package,
 };

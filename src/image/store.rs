@@ -8,8 +8,8 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use cudalock_core::probe::file;
-use cudalock_core::probe::loader::Root;
+use cudalock_core::loader::Root;
+use cudalock_core::system::files;
 
 use super::blob::{Compression, MAX_UNPACKED_BYTES, unpacked_limit};
 
@@ -50,7 +50,7 @@ impl Store {
         if !metadata.is_file() {
             return Self::of_stream(file, MAX_UNPACKED_BYTES, scratch);
         }
-        let mapping = file::map(path)?;
+        let mapping = files::map(path)?;
         match Compression::of(&mapping)? {
             Compression::None => Self::of_archive(Rc::new(mapping)),
             _ => Self::of_stream(file, unpacked_limit(metadata.len()), scratch),
@@ -68,7 +68,7 @@ impl Store {
             "it unpacks to more than {} MiB, which is the limit for its size",
             limit >> 20
         );
-        Self::of_archive(Rc::new(file::map(&copy)?))
+        Self::of_archive(Rc::new(files::map(&copy)?))
     }
 
     fn of_archive(mapping: Mapping) -> Result<Self> {
@@ -100,8 +100,11 @@ impl Store {
                 members.insert(name, start as usize..end as usize);
             } else if let Some(target) = entry.link_name().context(DAMAGED)? {
                 // `docker save` writes a layer that occurs twice as a link to the first.
-                let folder = name.parent().filter(|_| kind.is_symlink());
-                let target = member_name(&folder.unwrap_or(Path::new("")).join(target));
+                let folder = match name.parent() {
+                    Some(folder) if kind.is_symlink() => folder,
+                    _ => Path::new(""),
+                };
+                let target = member_name(&folder.join(target));
                 links.push((name, target));
             }
         }

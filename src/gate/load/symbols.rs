@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cudalock_core::formats::cudart;
+use cudalock_core::loader::FileId;
 use cudalock_core::model::SearchStep;
 use cudalock_core::model::libraries::{package_of_file, package_of_symbol};
 use cudalock_core::model::symbols::{
     DEVICE_LINK_PREFIX, is_runtime_symbol, looks_like_driver_symbol,
 };
 use cudalock_core::model::text::{self, file_name};
-use cudalock_core::probe::loader::FileId;
 
+use super::binding::{Bindings, Import};
 use super::context::View;
-use crate::binding::{Bindings, Import};
 use crate::formats::demangle;
 use crate::gate::facts::{MissingVersions, Suspect, Symbols, Unresolved};
 use crate::gate::inputs::{has_symbol_like, links_torch};

@@ -8,14 +8,16 @@ use crate::formats::link::LTO_MARK;
 use crate::formats::symbols::LinkSymbols;
 use crate::model::driver_symbols::is_driver_function;
 use crate::model::libraries::{self, RUNTIME};
-use crate::model::{Finding, LinkedLibrary, symbols};
-use crate::probe::{files, library};
-use crate::rules::driver_symbols::driver_lacks_imports;
+use crate::model::{Finding, LinkedLibrary, order, symbols};
+use crate::rules::Subject;
+use crate::rules::driver::driver_lacks_imports;
 use crate::rules::link::{Duplicate, code_too_large, lto_not_judged};
-use crate::rules::objects::{Destination, missing_device_link, not_pic, wrong_machine};
-use crate::rules::symbols::{not_linked, unresolved};
-use crate::rules::{self, Subject};
-use crate::select::Selection;
+use crate::rules::objects::{
+    Destination, missing_device_link, not_linked, not_pic, unresolved, wrong_machine,
+};
+use crate::runtime::{self, library};
+use crate::selection::Selection;
+use crate::system::files;
 
 /// The symbols of an object or archive, and the path that findings about it should name.
 pub struct ObjectSymbols {
@@ -32,6 +34,12 @@ pub(super) fn defines(objects: &[ObjectSymbols], symbol: &str) -> bool {
         .any(|object| object.symbols.defined.contains(symbol))
 }
 
+/// The symbols that any of `objects` defines.
+pub(super) fn all_defined(objects: &[ObjectSymbols]) -> BTreeSet<&str> {
+    let symbols = objects.iter().flat_map(|object| &object.symbols.defined);
+    order::set_of(symbols.map(String::as_str))
+}
+
 /// The driver's functions that the objects need, and that none of them defines.
 pub(super) fn driver_imports(objects: &[ObjectSymbols]) -> Vec<&str> {
     let needed = objects.iter().flat_map(|object| &object.symbols.needed);
@@ -46,10 +54,7 @@ pub fn verify(
     libraries: &[LinkedLibrary],
     objects: &[ObjectSymbols],
 ) -> Vec<Finding> {
-    let defined: BTreeSet<&String> = objects
-        .iter()
-        .flat_map(|object| &object.symbols.defined)
-        .collect();
+    let defined = all_defined(objects);
     let (mut findings, mut needed) = (Vec::new(), Needed::new());
     for ObjectSymbols { source, symbols } in objects {
         let machine_mismatch = selection
@@ -68,7 +73,7 @@ pub fn verify(
         let undefined = symbols
             .needed
             .iter()
-            .filter(|name| !defined.contains(name))
+            .filter(|name| !defined.contains(name.as_str()))
             .map(String::as_str);
         findings.extend(missing_device_link(source, undefined.clone()));
         for name in undefined {
@@ -147,7 +152,7 @@ fn repeated<'a>(
         Some(Duplicate { symbol, sources })
     }));
     // A launcher's plain name tells the reader more than a kernel's stub.
-    found.sort_by_key(|duplicate| duplicate.symbol.starts_with('_'));
+    order::sort_by_key(&mut found, &|duplicate| duplicate.symbol.starts_with('_'));
     found
 }
 
@@ -162,7 +167,7 @@ pub fn duplicates_between<'a>(
     earlier: &'a [ObjectSymbols],
     later: &'a [ObjectSymbols],
 ) -> Vec<Duplicate<'a>> {
-    let seen = BTreeMap::from_iter(definitions(earlier));
+    let seen = order::map_of(definitions(earlier));
     repeated(later, |symbol, _| seen.get(symbol).copied())
 }
 
@@ -176,10 +181,10 @@ fn check_library_exports(
 ) -> Vec<Finding> {
     let toolkit = &selection.toolkit;
     let mut findings = Vec::new();
-    for (consumer, file) in rules::libraries::files(linked) {
+    for (consumer, file) in runtime::rules::files(linked) {
         let lacking = match consumer {
-            rules::libraries::Consumer::Linker => missing.clone(),
-            rules::libraries::Consumer::Loader => {
+            runtime::rules::Consumer::Linker => missing.clone(),
+            runtime::rules::Consumer::Loader => {
                 let mut lacking = needed.clone();
                 lacking.retain(|&name, _| {
                     linked.linker.exports.contains(name) && !file.exports.contains(name)
@@ -193,7 +198,7 @@ fn check_library_exports(
                 toolkit.release,
                 toolkit.nvcc.display()
             );
-            let remedies = rules::libraries::remedies(toolkit, linked, consumer, file);
+            let remedies = runtime::rules::remedies(toolkit, linked, consumer, file);
             findings.push(
                 unresolved(&lacking, file, consumer.name())
                     .note(compiler)

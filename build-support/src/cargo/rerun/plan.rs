@@ -19,8 +19,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use cudalock_core::model::{Code, Finding, text};
-use cudalock_core::probe::input_list::{self, InputList};
-use cudalock_core::probe::{Watch, files};
+use cudalock_core::system::input_list::{self, InputList};
+use cudalock_core::system::{Watch, files};
 
 use super::absent;
 use super::rewrites::Rewrites;
@@ -261,7 +261,10 @@ impl RerunPlanner<'_> {
 
     /// Watches each link that leads to a tool, as in `/usr/local/cuda` -> `/etc/alternatives/cuda`.
     fn watch_symlinks_to_tool(&mut self, path: &Path, depth: usize) {
-        for link in path.ancestors().filter(|_| depth < MAX_SYMLINK_DEPTH) {
+        if depth >= MAX_SYMLINK_DEPTH {
+            return;
+        }
+        for link in path.ancestors() {
             if !self.is_first_visit(Visit::LinkToTool, link) {
                 break;
             }

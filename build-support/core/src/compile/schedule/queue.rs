@@ -1,7 +1,7 @@
 //! Which task starts next. A job is all the work on one file: its first task, and those that follow.
 
 use crate::model::Finding;
-use crate::probe::process::Group;
+use crate::system::process::Group;
 
 /// The tasks that can start once one has finished, or why its job failed.
 pub type Next<'a> = Result<Vec<Task<'a>>, Finding>;
@@ -99,9 +99,10 @@ impl<'a> Queue<'a> {
 
     /// Starts the next task, if one of the `slots` is free and it fits in `free_memory` bytes.
     pub fn start_next(&mut self, slots: usize, free_memory: u64) -> Option<(Running, Task<'a>)> {
-        let index = self
-            .next(free_memory)
-            .filter(|_| self.running.len() < slots)?;
+        if self.running.len() >= slots {
+            return None;
+        }
+        let index = self.next(free_memory)?;
         let (job, task) = self.waiting.remove(index);
         self.jobs[job].has_started = true;
         let running = Running {

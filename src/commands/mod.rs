@@ -1,0 +1,113 @@
+//! The subcommands, and the options that all of them take.
+
+mod check;
+mod compile_commands;
+mod doctor;
+mod explain;
+mod inspect;
+mod install;
+mod run;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use cudalock_core::model::CommandName;
+
+use crate::check::{CargoArguments, CheckArguments};
+use crate::nvcc_proxy;
+use crate::output::{Format, Output, Status};
+use crate::run::{ChoiceArguments, RunArguments};
+
+/// Keeps nvcc, the CUDA runtime and the GPU in step
+#[derive(Parser)]
+#[command(version)]
+#[command(after_help = "Exit status: 0 no error, 1 an error was found, 2 could not check.")]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+
+    /// How to write the result
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t)]
+    format: Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Say why binaries would not load or run, without running them
+    Check(Box<CheckArguments>),
+    /// Show what is inside binaries: nvcc release, runtime release, targets and needs
+    Inspect(inspect::InspectArguments),
+    /// Give the cause and the cure of a finding, or of an error message
+    Explain(explain::ExplainArguments),
+    /// Show this machine's toolkits, runtimes, driver and GPUs, and what a build would pick
+    Doctor(doctor::DoctorArguments),
+    /// Run any build with the CUDA that fits, fetching what is missing, and check what it made
+    Run(RunArguments),
+    /// Print the variables that `run` would set, as lines for a shell
+    Env(ChoiceArguments),
+    /// Fetch a CUDA toolkit from NVIDIA's own packages, with no root, and print its nvcc's path
+    Install(install::InstallArguments),
+    /// Write this workspace's compile_commands.json, with which clangd reads its CUDA sources
+    CompileCommands(CargoArguments),
+    /// Print a script that completes this command in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+fn command_line(name: CommandName) -> clap::Command {
+    let command = CommandLine::command();
+    command.name(name.program()).bin_name(name.typed())
+}
+
+pub fn main(name: CommandName) -> ExitCode {
+    correct_working_folder_variable();
+    let mut raw_arguments: Vec<OsString> = std::env::args_os().collect();
+    // When run as `cargo cudalock`, Cargo passes `cudalock` as the first argument.
+    if raw_arguments
+        .get(1)
+        .is_some_and(|argument| argument == "cudalock")
+    {
+        raw_arguments.remove(1);
+    }
+    if let [_, subcommand, rest @ ..] = &raw_arguments[..]
+        && subcommand == nvcc_proxy::SUBCOMMAND
+    {
+        return nvcc_proxy::run(rest);
+    }
+    let arguments =
+        CommandLine::from_arg_matches(&command_line(name).get_matches_from(raw_arguments))
+            .unwrap_or_else(|error| error.exit());
+    let output = Output::new(arguments.format, name);
+    let status = match arguments.command {
+        Command::Check(arguments) => check::run(&arguments, &output),
+        Command::Inspect(arguments) => inspect::run(&arguments, &output),
+        Command::Explain(arguments) => explain::run(&arguments, &output),
+        Command::Doctor(arguments) => doctor::run(&arguments, &output),
+        Command::Run(arguments) => run::run(&arguments, &output),
+        Command::Env(arguments) => run::print_variables(&arguments, &output),
+        Command::Install(arguments) => install::run(&arguments, &output),
+        Command::CompileCommands(arguments) => compile_commands::run(&arguments, &output),
+        Command::Completions { shell } => completions(shell, name, &output),
+    };
+    output.finish(status)
+}
+
+/// Relative settings start from `PWD`, which a caller that is no shell may have left at another folder.
+fn correct_working_folder_variable() {
+    if let (Some(named), Ok(folder)) = (std::env::var_os("PWD"), std::env::current_dir())
+        && std::fs::canonicalize(named).ok().as_ref() != Some(&folder)
+    {
+        // SAFETY: no other thread has been started yet.
+        unsafe { std::env::set_var("PWD", folder) };
+    }
+}
+
+fn completions(shell: clap_complete::Shell, name: CommandName, output: &Output) -> Status {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command_line(name), name.program(), &mut script);
+    output.print(&String::from_utf8_lossy(&script));
+    Status::Passed
+}
