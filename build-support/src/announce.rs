@@ -83,7 +83,7 @@ pub fn announce(
     Ok(Artifacts {
         config: product.selection.map(Config::new),
         files: product.files,
-        findings: findings.into_iter().map(Finding).collect(),
+        findings: findings.into_iter().map(Finding::new).collect(),
     })
 }
 

@@ -16,11 +16,6 @@ pub struct Finding {
     help_lines: Vec<String>,
 }
 
-#[allow(non_snake_case)]
-pub(crate) fn Finding(inner: model::Finding) -> Finding {
-    Finding::new(inner)
-}
-
 impl fmt::Debug for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(&self.inner, f)

@@ -40,7 +40,7 @@ fn remedy(remedy: &Remedy, name: CommandName) -> Value {
 
 fn finding(finding: &Finding, name: CommandName) -> Value {
     let remedies: Vec<Value> = finding
-        .cures()
+        .remedies()
         .iter()
         .map(|one| remedy(one, name))
         .collect();

@@ -169,7 +169,7 @@ impl<'a> PackageFaults<'a> {
     ) -> &mut BTreeSet<PackageId> {
         let mut cures = Vec::from_iter(cures);
         if cures.is_empty() || self.package.source == Source::Wheel {
-            cures.extend(faults[0].finding.cures().iter().take(2).cloned());
+            cures.extend(faults[0].finding.remedies().iter().take(2).cloned());
         }
         self.add(summarize(headline, evidence, faults).with_remedies(cures))
     }
@@ -489,7 +489,7 @@ impl<'a> PackageFaults<'a> {
                 .with_details(messages().skip(1))
                 .with_details(others().flat_map(Finding::notes).cloned());
             if !self.is_ready_made() || code == Code::ExecutableStack {
-                finding = finding.with_remedies(first.cures().first().cloned());
+                finding = finding.with_remedies(first.remedies().first().cloned());
             }
             let cure = if code == Code::HostWithoutCuda && self.is_torch() {
                 cures.torch_for_fleet()

@@ -53,8 +53,10 @@ pub fn keep_users_own(env: &Env, selection: &Selection, ours: &mut Changes) -> V
                 let named = host_compiler::named_by(env, &setting).map(|path| files::real(&path));
                 let is_chosen =
                     named.is_ok_and(|path| path == files::real(&selection.host_compiler.path));
-                let winner = selection.settings.ccbin.as_ref().filter(|_| !is_chosen);
-                winner.map(|winner| format!("{winner} outranks it"))
+                match &selection.settings.ccbin {
+                    Some(winner) if !is_chosen => Some(format!("{winner} outranks it")),
+                    _ => None,
+                }
             }
             _ => None,
         };
@@ -155,9 +157,10 @@ impl OtherToolkits {
         for (name, major_in) in lists {
             let mut unwanted = Vec::new();
             for folder in env.folders(name) {
-                let Some(major) =
-                    major_in(&folder).filter(|_| !own.contains(&files::real(&folder)))
-                else {
+                if own.contains(&files::real(&folder)) {
+                    continue;
+                }
+                let Some(major) = major_in(&folder) else {
                     continue;
                 };
                 others

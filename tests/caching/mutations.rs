@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use cudalock_core::compile::Cache;
+use cudalock_core::cache::Cache;
 use cudalock_core::compile::stages::{self, Context, Replay, SOUND_RELEASES};
-use cudalock_core::probe::Env;
-use cudalock_core::probe::process::Group;
+use cudalock_core::system::Env;
+use cudalock_core::system::process::Group;
 use cudalock_test_support::{checkout, real};
 use fastrand::Rng;
 
@@ -225,16 +225,18 @@ fn run_session(release: &str, seed: usize, count: usize) -> Option<usize> {
     let mut random = Rng::with_seed(seed as u64);
     let mut code = fs::read_to_string(subject.sandbox.package.join(&subject.file)).unwrap();
     let original = subject.fingerprint(&code).expect("the file compiles");
-    let with_host_code =
-        format!("inline int on_the_host(int x) {{ int y = x; return y; }}\n{code}");
-    let is_reused = subject.fingerprint(&with_host_code).as_ref() == Some(&original);
-    assert!(
-        is_reused,
-        "nvcc {release}: host code in {} changes the fingerprint",
-        subject.file
-    );
     let ptx = subject.plain_ptx(&code);
-    assert!(subject.plain_ptx(&with_host_code) == ptx);
+
+    // A fingerprint that changed with every edit would pass all the rest.
+    let source = subject.sandbox.package.join(&subject.source);
+    let on_the_host = "\ninline int on_the_host(int x) { int y = x; return y; }\n";
+    write(&source, fs::read_to_string(&source).unwrap() + on_the_host);
+    code = fs::read_to_string(subject.sandbox.package.join(&subject.file)).unwrap();
+    let is_reused = subject.fingerprint(&code).as_ref() == Some(&original);
+    assert!(
+        is_reused && subject.plain_ptx(&code) == ptx,
+        "seed {seed}, nvcc {release}"
+    );
 
     // For each fingerprint, the first text that had it, and its PTX once that is needed.
     let mut seen = BTreeMap::from([(original, (code.clone(), Some(ptx)))]);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 use cudalock_test_support::{Outcome, Sandbox, real, stand_in, write};
 use serde_json::json;
 use twox_hash::XxHash3_128;

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use cudalock_core::formats::entry::digest;
 use cudalock_core::formats::fatbin;
-use cudalock_core::probe::files;
+use cudalock_core::system::files;
 use cudalock_test_support::{Outcome, Sandbox, on_path, real};
 
 use crate::command;

@@ -168,7 +168,7 @@ pub fn loose_code(LooseCode { role, fleet, files }: &LooseCode) -> Vec<Fault> {
             finding = finding.note("this is no fault if nothing loads that file");
         }
         // The files of a folder tend to share their cause, and so the remedy for it.
-        let topic = Topic::Remedies(finding.cures().to_vec());
+        let topic = Topic::Remedies(finding.remedies().to_vec());
         faults.push(Fault::from(finding).once_per(topic));
     }
     faults

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::model::ParseError;
+use crate::model::order;
 use crate::system::files;
 
 pub const DEFAULT_LIMIT: u64 = 5 << 30;
@@ -48,7 +49,7 @@ pub fn trim(cache: &Path, limit: u64) {
             let _ = fs::remove_file(path);
         }
     }
-    stored.sort_by_key(|(last_used, ..)| *last_used);
+    order::sort_by_key(&mut stored, &|(last_used, ..)| *last_used);
     let mut total: u64 = stored.iter().map(|(_, size, _)| size).sum();
     for (_, size, path) in stored {
         if total <= limit {

@@ -24,6 +24,7 @@ use crate::formats::entry::{Description, Input, digest};
 use crate::formats::find;
 use crate::formats::source_text::{self, AssemblerInput, EXISTENCE_OPERATORS, ExistenceTest};
 use crate::model::Package;
+use crate::model::order;
 use crate::system::files::stat;
 use crate::system::lock;
 
@@ -180,7 +181,7 @@ impl<'a> Inspector<'a> {
     /// The files that an `#include` in `files` could reach, and that equal one of those with `#pragma once`.
     fn twins(&self, files: &[HashedFile], include_path: &IncludePath) -> BTreeSet<String> {
         let of_once = |file: &HashedFile| Some((file.size_if_once?, file.input.digest));
-        let originals = BTreeSet::from_iter(files.iter().filter_map(of_once));
+        let originals = order::set_of(files.iter().filter_map(of_once));
         if originals.is_empty() {
             return BTreeSet::new();
         }
@@ -189,7 +190,7 @@ impl<'a> Inspector<'a> {
             .flat_map(|file| source_text::included_names(&self.text(file)));
         let reachable = Description {
             inputs: Vec::from_iter(files.iter().map(|file| file.input.clone())),
-            probes: Vec::from_iter(BTreeSet::from_iter(names)),
+            probes: Vec::from_iter(order::set_of(names)),
             ..Description::default()
         };
         let mut survey = Survey::new(self.package, include_path.clone());
@@ -198,8 +199,7 @@ impl<'a> Inspector<'a> {
             .probes
             .iter()
             .filter(|name| Path::new(name).is_absolute());
-        let mut twins =
-            BTreeSet::from_iter(survey.namesakes_found().iter().chain(absolute).cloned());
+        let mut twins = order::set_of(survey.namesakes_found().iter().chain(absolute).cloned());
         for file in files {
             twins.remove(&file.input.name);
         }

@@ -13,7 +13,7 @@ use super::atomic_write::write_atomically;
 use super::evict;
 use super::key::Key;
 use crate::formats::entry::{self, Description, digest};
-use crate::model::{Code, Finding};
+use crate::model::{Code, Finding, order};
 use crate::settings;
 use crate::system::{Env, files};
 
@@ -71,7 +71,7 @@ impl Cache {
             }
         }
         // Try the most recently used entry first, as it is the most likely to match.
-        entries.sort_by_key(|(used, _)| *used);
+        order::sort_by_key(&mut entries, &|(used, _)| *used);
         while let Some((_, path)) = entries.pop() {
             let Ok(bytes) = fs::read(&path) else { continue };
             match entry::decode(&bytes) {

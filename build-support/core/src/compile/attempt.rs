@@ -136,7 +136,9 @@ impl<'a> Attempt<'a> {
 
         // The next edit may need the stages that were reused this time.
         let mut usage = run.usage;
-        if let Some(last) = self.cache.history(&key).filter(|_| !run.is_cold) {
+        if !run.is_cold
+            && let Some(last) = self.cache.history(&key)
+        {
             usage.seconds = usage.seconds.max(last.seconds);
             usage.peak_memory = usage.peak_memory.max(last.peak_memory);
         }

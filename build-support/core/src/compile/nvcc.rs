@@ -76,10 +76,11 @@ impl<'a> Nvcc<'a> {
         group: &Group,
         then: Box<dyn FnOnce(Result<NvccOutput, Finding>) -> Next<'t> + Send + 't>,
     ) -> Next<'t> {
-        let launcher = lock(&self.launcher).clone().ok().flatten();
+        let mut launcher = lock(&self.launcher).clone().ok().flatten();
         // A launcher has a cache of its own, which may know nothing of a file that a flag names.
-        let launcher =
-            launcher.filter(|_| unit.has_source && unit.gap.is_none() && !avoids_launcher);
+        if !unit.has_source || unit.gap.is_some() || avoids_launcher {
+            launcher = None;
+        }
         let mut replay = None;
         if launcher.is_none() && !unit.targets.is_empty() {
             let context = stages::Context {

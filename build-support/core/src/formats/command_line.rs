@@ -71,7 +71,9 @@ pub const LTO_OPTIONS: [&str; 2] = ["-dlto", "-lto"];
 /// The short name and the long one of the option that has `name` for either.
 fn names_in(table: &'static str, name: &str) -> Option<[&'static str; 2]> {
     // A search for the text is much quicker than a walk through the table, in an unoptimised build.
-    table.contains(name).then_some(())?;
+    if !table.contains(name) {
+        return None;
+    }
     let mut names = table.split(' ');
     std::iter::from_fn(|| Some([names.next()?, names.next()?])).find(|pair| pair.contains(&name))
 }

@@ -100,13 +100,17 @@ impl DryRun {
         };
         for line in output.lines() {
             let Some(step) = line.strip_prefix(nvcc::STEP) else {
-                line.starts_with("nvcc warning").then_some(())?;
+                if !line.starts_with("nvcc warning") {
+                    return None;
+                }
                 run.warnings += &format!("{line}\n");
                 continue;
             };
             let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             if let Some((name, value)) = step.split_once('=').filter(|(name, _)| is_name(name)) {
-                (run.stages.is_empty() && !name.is_empty()).then_some(())?;
+                if !run.stages.is_empty() || name.is_empty() {
+                    return None;
+                }
                 run.variables.push((name.to_owned(), value.to_owned()));
             } else if let Some(path) = step.strip_prefix("-- Filter Dependencies -- > ") {
                 run.depfile = Some(path.to_owned());
@@ -152,7 +156,9 @@ impl DryRun {
             };
             stage.input = Some(self.stages.iter().position(is_input)?);
             // An escaped quote would end a value too early.
-            (!line.contains('\\')).then_some(())?;
+            if line.contains('\\') {
+                return None;
+            }
         }
         let is_complete =
             tool != Tool::Cicc || stage.output().and(stage.value(MODULE_ID_FILE)).is_some();

@@ -83,7 +83,7 @@ impl Record {
             for note in finding.notes() {
                 text.put("note", note);
             }
-            for remedy in finding.remedies() {
+            for remedy in finding.help_lines() {
                 text.put("help", remedy);
             }
         }

@@ -85,12 +85,8 @@ impl Finding {
     }
 
     /// What to try, best first.
-    pub fn cures(&self) -> &[Remedy] {
+    pub fn remedies(&self) -> &[Remedy] {
         &self.0.remedies
-    }
-
-    pub fn remedies(&self) -> &[String] {
-        self.help_lines().leak()
     }
 
     /// The help lines that a build script prints.
@@ -224,7 +220,7 @@ impl Finding {
         for note in self.notes() {
             text += &format!("\n  = note: {}", safe(note));
         }
-        for remedy in self.cures() {
+        for remedy in self.remedies() {
             text += &format!("\n  = help: {}", safe(remedy.text(name)));
         }
         text

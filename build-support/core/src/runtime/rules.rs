@@ -329,7 +329,7 @@ pub fn not_found_by_cargo_run(note: &Finding) -> Option<Finding> {
     let warning = Finding::warning(Code::LibraryNotFound, message)
         .about(library)
         .note("Cargo's `build-dir` is apart from its target folder, so Cargo leaves the folders of build scripts off the loader's path")
-        .with_remedies(note.cures().to_vec());
+        .with_remedies(note.remedies().to_vec());
     Some(warning.help("or build without a `build-dir`"))
 }
 

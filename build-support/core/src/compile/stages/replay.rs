@@ -77,9 +77,10 @@ impl<'a> Replay<'a> {
         let folder = &context.folder;
         nvcc.args(["--dryrun", "--keep", "--keep-dir"]).arg(folder);
         let answer = transcript::run(nvcc.env("TMPDIR", folder), group, folder).ok()?;
-        let is_exact =
-            answer.status.success() && !answer.messages.contains(char::REPLACEMENT_CHARACTER);
-        let dry_run = DryRun::parse(&answer.messages).filter(|_| is_exact)?;
+        if !answer.status.success() || answer.messages.contains(char::REPLACEMENT_CHARACTER) {
+            return None;
+        }
+        let dry_run = DryRun::parse(&answer.messages)?;
         let programs = dry_run.stages.iter();
         let programs = programs.map(|stage| identify(stage, &dry_run, context.env));
         let host_compiler = program_of(&dry_run.stages[0], &dry_run, context.env)?;
@@ -113,8 +114,10 @@ impl<'a> Replay<'a> {
     /// Has the last stage write into the folder, where its result can be stored, and returns that path.
     /// `None` if the host compiler may make use of the output's name.
     pub fn divert_output(&mut self) -> Option<PathBuf> {
-        let can_divert = self.has_plain_host_flags();
-        let stage = self.dry_run.stages.last_mut().filter(|_| can_divert)?;
+        if !self.has_plain_host_flags() {
+            return None;
+        }
+        let stage = self.dry_run.stages.last_mut()?;
         let wanted = stage.output()?;
         let folder = self.context.folder.join("output");
         std::fs::create_dir(&folder).ok()?;

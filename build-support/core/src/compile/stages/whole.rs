@@ -51,7 +51,9 @@ fn places_in(replay: &Replay, messages: &str) -> Vec<u8> {
 pub fn restore(replay: &Replay) -> Option<String> {
     let [output, messages, places] = replay.context.cache.find_stage(&key(replay)?)?;
     let messages = String::from_utf8(messages).ok()?;
-    (places == places_in(replay, &messages)).then_some(())?;
+    if places != places_in(replay, &messages) {
+        return None;
+    }
     fs::write(
         replay.locate(replay.dry_run.stages.last()?.output()?),
         output,
