@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::SystemTime;
 
+use cudalock_core::install::offline;
 use cudalock_core::model::text::shell_word;
 use cudalock_core::model::{Code, Finding};
 use cudalock_core::system::Env;
@@ -97,10 +98,9 @@ pub fn run(arguments: &RunArguments, output: &Output) -> Status {
 
 /// Whether `command` is Cargo, and has been told to stay off the network.
 fn is_offline_cargo(env: &Env, command: &[OsString]) -> bool {
-    let mut own_words = command.iter().take_while(|word| *word != "--");
+    let words = command.iter().filter_map(|word| word.to_str());
     Path::new(&command[0]).file_stem() == Some("cargo".as_ref())
-        && (own_words.any(|word| word == "--offline" || word == "--frozen")
-            || env.untracked("CARGO_NET_OFFLINE") == Some("true".as_ref()))
+        && offline::of_command(env, words, env.cwd()).is_some()
 }
 
 /// Judges what the command made, in the user's own environment, where it will have to load.

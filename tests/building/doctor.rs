@@ -92,7 +92,7 @@ fn it_says_what_torchs_own_builds_would_do() {
     cudalock(&sandbox, &["doctor"])
         .exited(1)
         .says(mismatch)
-        .says("`cudalock run -- pip install --no-build-isolation .`");
+        .says("`cargo cudalock run -- pip install --no-build-isolation .`");
     cudalock(&sandbox, &["doctor", "--host=none"]).succeeded();
 
     sandbox.set("CUDA_HOME", &right.root);
@@ -121,6 +121,6 @@ fn a_torch_for_cuda_11_gets_two_commands_or_else_the_line_for_run() {
     sandbox.toolkit("system/opt/cuda", "11.8");
     cudalock(&sandbox, &["doctor"])
         .says("torch is CUDA 11.8, but the nvcc on `PATH` is CUDA 12.9")
-        .says("`cudalock run -- ")
+        .says("`cargo cudalock run -- ")
         .never_says("conda create");
 }

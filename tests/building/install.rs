@@ -41,12 +41,13 @@ fn a_build_fetches_nothing_while_cargo_is_offline() {
     installer(&sandbox, "uv", "13.0", "");
     sandbox
         .set("CUDALOCK_INSTALL", "auto")
+        .write("k.cu", "")
         .write("src/main.rs", "fn main() {}");
     sandbox.write_crate(
         ".",
         "offline",
         "",
-        "cudalock::Build::new().resolve().unwrap();",
+        r#"cudalock::Build::new().file("k.cu").compile("k");"#,
     );
     let stays_offline = |mut cargo: std::process::Command, setting: &str| {
         let outcome = Outcome::of(&mut cargo);

@@ -27,7 +27,7 @@ use std::time::{Duration, Instant, SystemTime};
 use cudalock_core::formats::find;
 use cudalock_core::system::files;
 use cudalock_test_support::stand_in::Toolkit;
-use cudalock_test_support::{Outcome, Sandbox, write};
+use cudalock_test_support::{Outcome, Sandbox, wait_until, write};
 
 /// Returns a source file for the stand-in nvcc. Its function `name` returns the string `<name>=`
 /// followed by the value of the macro `VALUE`.
@@ -115,17 +115,6 @@ fn use_out_dir(sandbox: &mut Sandbox, profile: &str) {
 fn backdate(path: &Path) {
     let long_ago = SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000);
     File::open(path).unwrap().set_modified(long_ago).unwrap();
-}
-
-/// Waits until `holds` returns true. The time limit only keeps a broken build from hanging the
-/// tests.
-#[track_caller]
-fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(300);
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never came true that {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }
 
 /// Returns a shell command that waits until `file` exists, with the time limit of [`wait_until`].

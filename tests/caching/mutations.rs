@@ -150,7 +150,7 @@ struct Subject {
 impl Subject {
     /// The seed picks the file. One in four is ours.
     fn new(release: &str, seed: usize) -> Option<Self> {
-        let (folder, file, source) = if seed % 4 == 0 {
+        let (folder, file, source) = if seed.is_multiple_of(4) {
             let (file, source) = OURS[seed / 4 % OURS.len()];
             (
                 checkout().join("kernels/cuda"),

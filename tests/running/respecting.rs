@@ -4,10 +4,9 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
 use cudalock_core::system::files;
-use cudalock_test_support::{Outcome, Sandbox, real, stand_in};
+use cudalock_test_support::{Outcome, Sandbox, real, stand_in, wait_until};
 
 use crate::{command, cudalock, run, variables};
 
@@ -119,6 +118,8 @@ fn nothing_is_fetched_for_a_cargo_that_is_offline() {
     cudalock(&sandbox, &["run", "--", "cargo", "build", "--frozen"])
         .exited(2)
         .says("toolkit-not-found");
+    sandbox.write(".cargo/config.toml", "net.offline = true");
+    cudalock(&sandbox, &["run", "--", "cargo", "build"]).exited(2);
     assert!(!sandbox.package.join("fetching").exists());
 }
 
@@ -142,15 +143,6 @@ fn a_full_standard_error_does_not_stop_the_command() {
     let mut run = command(&sandbox, &["run", "--", "sh", "-c", "echo done"]);
     let full = fs::File::options().write(true).open("/dev/full").unwrap();
     assert_eq!(Outcome::of(run.stderr(full)).succeeded().stdout, "done\n");
-}
-
-/// The time limit only keeps a fault from hanging the tests.
-fn wait_until(what: &str, holds: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(120);
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never came true that {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }
 
 fn send(signal: &str, target: String) {

@@ -139,7 +139,7 @@ fn editing_session(mut project: Project, added_target: Option<u32>) -> [Usage; 1
 
 fn helper(bench: &Bench) -> Table {
     let [peer, ours] = bench.rounds(3, [CUDAFORGE, CUDALOCK], Contender::clean_build);
-    Table::by_cpu_time("cudaforge", peer).with("cudalock", ours, Target::AtMost(0.75))
+    Table::by_cpu_time("cudaforge", peer).with("cudalock", ours, Target::AtMost(0.6))
 }
 
 fn shares(bench: &Bench) -> Table {

@@ -2,7 +2,6 @@
 
 pub mod dependencies;
 pub mod link;
-mod offline;
 pub mod output;
 pub mod rehearsal;
 mod rerun;

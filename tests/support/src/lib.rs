@@ -12,6 +12,7 @@ pub mod stand_in;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 pub use outcome::Outcome;
 pub use sandbox::Sandbox;
@@ -46,6 +47,16 @@ pub fn skip<T>(what: &str) -> Option<T> {
 /// Finds the program called `name` on this process's `PATH`.
 pub fn on_path(name: &str) -> Option<PathBuf> {
     cudalock_core::system::Env::capture().program(name)
+}
+
+/// Waits until `holds` returns true, and panics after five minutes. The limit only ends a hung test.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(300);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never came true that {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// Writes a file, creating its parent directories.

@@ -4,6 +4,7 @@ mod download;
 mod fetch;
 mod installers;
 pub mod libraries;
+pub mod offline;
 pub mod on_demand;
 mod progress;
 

@@ -3,18 +3,30 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cudalock_core::model::text;
-use cudalock_core::system::{Env, process};
+use crate::model::text;
+use crate::system::{Env, process};
 
-/// The option, variable or file that says so.
-pub fn setting(env: &Env) -> Option<String> {
+/// The option, variable or file that keeps this process's parent offline, if that is a Cargo. Only Linux
+/// tells its arguments.
+pub fn of_parent(env: &Env) -> Option<String> {
     let cargo = PathBuf::from(format!("/proc/{}", process::parent_id()));
     let arguments = fs::read(cargo.join("cmdline")).unwrap_or_default();
+    let typed_in = fs::read_link(cargo.join("cwd")).unwrap_or_else(|_| env.cwd().to_owned());
+    of_command(
+        env,
+        String::from_utf8_lossy(&arguments).split('\0'),
+        &typed_in,
+    )
+}
+
+/// The same for a Cargo that has `arguments`, and starts in the folder `typed_in`.
+pub fn of_command<'a>(
+    env: &Env,
+    arguments: impl Iterator<Item = &'a str>,
+    typed_in: &Path,
+) -> Option<String> {
     // What follows `--` is for the program that Cargo runs.
-    for argument in String::from_utf8_lossy(&arguments)
-        .split('\0')
-        .take_while(|word| *word != "--")
-    {
+    for argument in arguments.take_while(|word| *word != "--") {
         let config = argument.trim_start_matches("--config=");
         if matches!(argument, "--offline" | "--frozen") || value_in(config) == Some(true) {
             return Some(format!("`{argument}`"));
@@ -23,12 +35,12 @@ pub fn setting(env: &Env) -> Option<String> {
     if let Some(value) = env.untracked("CARGO_NET_OFFLINE") {
         return (value == "true").then(|| "`CARGO_NET_OFFLINE=true`".to_owned());
     }
-    let typed_in = fs::read_link(cargo.join("cwd")).unwrap_or_else(|_| env.cwd().to_owned());
-    let homes = env.untracked("CARGO_HOME").map(PathBuf::from);
+    let cargo_home = env.untracked("CARGO_HOME").map(PathBuf::from);
+    let usual_home = || Some(Path::new(env.untracked("HOME")?).join(".cargo"));
     for folder in typed_in
         .ancestors()
         .map(|folder| folder.join(".cargo"))
-        .chain(homes)
+        .chain(cargo_home.or_else(usual_home))
     {
         for file in ["config", "config.toml"].map(|name| folder.join(name)) {
             if let Some(is_offline) = value_in_file(&file) {
