@@ -149,7 +149,7 @@ struct Subject {
 
 impl Subject {
     /// The seed picks the file. One in four is ours.
-    fn new(release: &str, seed: usize) -> Option<Self> {
+    fn new(release: &str, seed: usize, count: usize) -> Option<Self> {
         let (folder, file, source) = if seed.is_multiple_of(4) {
             let (file, source) = OURS[seed / 4 % OURS.len()];
             (
@@ -163,7 +163,8 @@ impl Subject {
             let wheel = real::pip("nabu", &["nabu==2026.1.3"]);
             (wheel.join("nabu/cuda/src"), file.clone(), file)
         };
-        let sandbox = Sandbox::named(&format!("mutations {release} {seed}"));
+        // The short and the long test share seeds, and may run at once.
+        let sandbox = Sandbox::named(&format!("{count} mutations {seed}"));
         for path in files::list(&folder).iter().filter(|path| path.is_file()) {
             sandbox.write(files::name(path), fs::read(path).unwrap());
         }
@@ -221,7 +222,7 @@ impl Subject {
 /// Makes `count` mutants that compile, each from the last. Returns how many had the fingerprint of an
 /// earlier text, and so were held against plain nvcc.
 fn run_session(release: &str, seed: usize, count: usize) -> Option<usize> {
-    let subject = Subject::new(release, seed)?;
+    let subject = Subject::new(release, seed, count)?;
     let mut random = Rng::with_seed(seed as u64);
     let mut code = fs::read_to_string(subject.sandbox.package.join(&subject.file)).unwrap();
     let original = subject.fingerprint(&code).expect("the file compiles");
