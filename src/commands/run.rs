@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::SystemTime;
 
-use cudalock_core::install::offline;
+use cudalock_core::install::offline::CargoCall;
 use cudalock_core::model::text::shell_word;
 use cudalock_core::model::{Code, Finding};
 use cudalock_core::system::Env;
@@ -98,9 +98,13 @@ pub fn run(arguments: &RunArguments, output: &Output) -> Status {
 
 /// Whether `command` is Cargo, and has been told to stay off the network.
 fn is_offline_cargo(env: &Env, command: &[OsString]) -> bool {
-    let words = command.iter().filter_map(|word| word.to_str());
-    Path::new(&command[0]).file_stem() == Some("cargo".as_ref())
-        && offline::of_command(env, words, env.cwd()).is_some()
+    let call = CargoCall {
+        arguments: command.iter().filter_map(|word| word.to_str()).collect(),
+        folder: env.cwd(),
+        variable: env.untracked("CARGO_NET_OFFLINE"),
+        home: env.untracked("CARGO_HOME"),
+    };
+    Path::new(&command[0]).file_stem() == Some("cargo".as_ref()) && call.offline_setting().is_some()
 }
 
 /// Judges what the command made, in the user's own environment, where it will have to load.

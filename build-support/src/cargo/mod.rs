@@ -2,6 +2,7 @@
 
 pub mod dependencies;
 pub mod link;
+mod offline;
 pub mod output;
 pub mod rehearsal;
 mod rerun;

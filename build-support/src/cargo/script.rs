@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use cudalock_core::compile::{JobSlots, Mode};
 use cudalock_core::formats::quoting;
-use cudalock_core::install::{offline, on_demand};
+use cudalock_core::install::on_demand;
 use cudalock_core::model::{
     Candidate, Code, Finding, Findings, Package, Platform, Rejection, Setting, Stop, Verdict, text,
 };
@@ -38,7 +38,7 @@ impl Script {
 
     pub fn new(mut env: Env) -> Self {
         if env.untracked(settings::INSTALL).is_some()
-            && let Some(setting) = offline::of_parent(&env)
+            && let Some(setting) = super::offline::setting(&env)
         {
             let reason = format!("Cargo is offline, by {setting}");
             env = env.with(&[(on_demand::OFFLINE_VARIABLE, reason.as_ref())], env.cwd());

@@ -1,54 +1,47 @@
-//! Whether Cargo has been told to stay off the network. It does not pass that on to build scripts.
+//! Whether a Cargo has been told to stay off the network. A build script asks that of its parent, and `run`
+//! of its command.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::model::text;
-use crate::system::{Env, process};
 
-/// The option, variable or file that keeps this process's parent offline, if that is a Cargo. Only Linux
-/// tells its arguments.
-pub fn of_parent(env: &Env) -> Option<String> {
-    let cargo = PathBuf::from(format!("/proc/{}", process::parent_id()));
-    let arguments = fs::read(cargo.join("cmdline")).unwrap_or_default();
-    let typed_in = fs::read_link(cargo.join("cwd")).unwrap_or_else(|_| env.cwd().to_owned());
-    of_command(
-        env,
-        String::from_utf8_lossy(&arguments).split('\0'),
-        &typed_in,
-    )
+/// How a Cargo is started.
+pub struct CargoCall<'a> {
+    pub arguments: Vec<&'a str>,
+    pub folder: &'a Path,
+    /// The value of `CARGO_NET_OFFLINE`.
+    pub variable: Option<&'a OsStr>,
+    /// The value of `CARGO_HOME`.
+    pub home: Option<&'a OsStr>,
 }
 
-/// The same for a Cargo that has `arguments`, and starts in the folder `typed_in`.
-pub fn of_command<'a>(
-    env: &Env,
-    arguments: impl Iterator<Item = &'a str>,
-    typed_in: &Path,
-) -> Option<String> {
-    // What follows `--` is for the program that Cargo runs.
-    for argument in arguments.take_while(|word| *word != "--") {
-        let config = argument.trim_start_matches("--config=");
-        if matches!(argument, "--offline" | "--frozen") || value_in(config) == Some(true) {
-            return Some(format!("`{argument}`"));
-        }
-    }
-    if let Some(value) = env.untracked("CARGO_NET_OFFLINE") {
-        return (value == "true").then(|| "`CARGO_NET_OFFLINE=true`".to_owned());
-    }
-    let cargo_home = env.untracked("CARGO_HOME").map(PathBuf::from);
-    let usual_home = || Some(Path::new(env.untracked("HOME")?).join(".cargo"));
-    for folder in typed_in
-        .ancestors()
-        .map(|folder| folder.join(".cargo"))
-        .chain(cargo_home.or_else(usual_home))
-    {
-        for file in ["config", "config.toml"].map(|name| folder.join(name)) {
-            if let Some(is_offline) = value_in_file(&file) {
-                return is_offline.then(|| format!("`net.offline` in {}", file.display()));
+impl CargoCall<'_> {
+    /// The option, variable or file that keeps it offline.
+    pub fn offline_setting(&self) -> Option<String> {
+        // What follows `--` is for the program that Cargo runs.
+        for &argument in self.arguments.iter().take_while(|word| **word != "--") {
+            let config = argument.trim_start_matches("--config=");
+            if matches!(argument, "--offline" | "--frozen") || value_in(config) == Some(true) {
+                return Some(format!("`{argument}`"));
             }
         }
+        if let Some(value) = self.variable {
+            return (value == "true").then(|| "`CARGO_NET_OFFLINE=true`".to_owned());
+        }
+        let usual_home = || Some(std::env::home_dir()?.join(".cargo"));
+        let home = self.home.map(PathBuf::from).or_else(usual_home);
+        let above = self.folder.ancestors().map(|folder| folder.join(".cargo"));
+        for folder in above.chain(home) {
+            for file in ["config", "config.toml"].map(|name| folder.join(name)) {
+                if let Some(is_offline) = value_in_file(&file) {
+                    return is_offline.then(|| format!("`net.offline` in {}", file.display()));
+                }
+            }
+        }
+        None
     }
-    None
 }
 
 fn value_in_file(path: &Path) -> Option<bool> {
